@@ -1,0 +1,1 @@
+"""Plain frozen data. Every view renders these, so no two views can disagree."""

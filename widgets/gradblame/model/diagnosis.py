@@ -1,0 +1,29 @@
+"""Everything that one watched run found."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from gradblame.model.finding import Finding
+from gradblame.model.graph import Graph
+from gradblame.model.site import Site, Source
+
+
+class Diagnosis(Struct, frozen=True):
+    findings: tuple[Finding, ...]
+    """The fault that PyTorch raised comes first."""
+    graphs: tuple[Graph, ...] = ()
+    """The findings' graphs; under deep watching also the first graph of each backward line."""
+    sources: tuple[Source, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What was not watched, or was dropped."""
+    backward_calls: int = 0
+    steps: int = 0
+    torch_version: str = ""
+
+    def text_of(self, file: str) -> str | None:
+        return next((source.text for source in self.sources if source.file == file), None)
+
+    def line_at(self, site: Site) -> str | None:
+        lines = (self.text_of(site.file) or "").split("\n")
+        return lines[site.line - 1] if 0 < site.line <= len(lines) else None

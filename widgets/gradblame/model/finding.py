@@ -1,0 +1,76 @@
+"""One fault, with the lines that caused it."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gradblame.model.site import Site
+
+Kind = Literal[
+    "overwritten",
+    "silent-overwrite",
+    "leaf-write",
+    "view-write",
+    "freed-graph",
+    "cut-graph",
+    "stray-gradient",
+]
+
+Role = Literal["blame", "saved", "needed", "related"]
+
+
+class Label(Struct, frozen=True):
+    """A line that takes part in a fault, and what happened there: "saved at version 1"."""
+
+    role: Role
+    site: Site
+    text: str
+
+
+class BrokenEdge(Struct, frozen=True, omit_defaults=True):
+    """A saved value that backward can no longer use. `node` and `slot` find it in the graph."""
+
+    tensor: str
+    node: int | None
+    slot: str
+    saved: Site | None
+    saved_version: int | None = None
+    version: int | None = None
+
+
+class Carrier(Struct, frozen=True):
+    """The tensor that brought an earlier iteration's graph into this one."""
+
+    name: str
+    made: Site | None
+    used: Site | None
+
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    """There is one for each kind and guilty line. A site that is not known is None."""
+
+    kind: Kind
+    title: str
+    """One clause: "critic.4.weight changed between forward and backward"."""
+    blame: Site | None
+    saved: Site | None
+    needed: Site | None = None
+    """The backward call or the step that met the fault."""
+    cause: str = ""
+    """The mechanism, from the list in docs/reports.md: "step", "in-place", "item", "no_grad"."""
+    labels: tuple[Label, ...] = ()
+    """In the order that the lines ran."""
+    notes: tuple[str, ...] = ()
+    """Whole sentences, with code in backticks. They say why, where a site is unknown."""
+    tensors: tuple[str, ...] = ()
+    edges: tuple[BrokenEdge, ...] = ()
+    carrier: Carrier | None = None
+    error: str = ""
+    """PyTorch's message; empty for a silent fault."""
+    count: int = 1
+    after_backwards: int = 0
+    """How many backward calls had ended when it first happened."""
+    graph: int | None = None
+    """Index in `Diagnosis.graphs`."""

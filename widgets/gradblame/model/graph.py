@@ -1,0 +1,118 @@
+"""An autograd graph as one backward call found it, with the writes that led there.
+
+A `time` orders what happened in one run, and means nothing else. It is None where nobody watched.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gradblame.model.site import Site
+
+SavedState = Literal["ok", "overwritten", "silent-overwrite", "freed", "hidden"]
+"""`hidden`: a checkpoint or another saved-tensor hook holds the value."""
+
+
+class Tensor(Struct, frozen=True, omit_defaults=True):
+    """What is known of a tensor, short of its values. `name` is empty where the user has none."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    device: str = "cpu"
+    leaf: bool = False
+    requires_grad: bool = False
+    view_of: str | None = None
+    """The base's name if this is a view; empty where the base has no name."""
+    storage: int | None = None
+    """Equal within one graph for tensors that share memory."""
+
+
+class Saved(Struct, frozen=True, omit_defaults=True):
+    """A value that a node keeps for its backward formula."""
+
+    slot: str
+    """PyTorch's name for it in that formula: "self", "mat2", "result"."""
+    state: SavedState
+    tensor: Tensor | None = None
+    saved_version: int | None = None
+    version: int | None = None
+    source: int | None = None
+    """The node that made the value: the node itself for its result, None for a constant."""
+    write: int | None = None
+    """Index in `Graph.writes` of the write that broke it."""
+
+
+class Node(Struct, frozen=True, omit_defaults=True):
+    """One `grad_fn`. Its `id` is its index in `Graph.nodes`."""
+
+    id: int
+    op: str
+    """The `grad_fn`'s class: "AddmmBackward0", or "AccumulateGrad" for a leaf."""
+    output: Tensor | None = None
+    inputs: tuple[int, ...] = ()
+    """The nodes that feed this one in the forward pass: its `next_functions`."""
+    saved: tuple[Saved, ...] = ()
+    call: str = ""
+    """The torch function that made it: "linear". One call can make several nodes."""
+    module: str = ""
+    """The path of the module that was running, or that owns the leaf: "critic.4"."""
+    site: Site | None = None
+    time: int | None = None
+    freed_by: int | None = None
+    """Index in `Graph.backwards` of the earlier call that freed what it saved."""
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.op == "AccumulateGrad"
+
+
+class Write(Struct, frozen=True, omit_defaults=True):
+    """An in-place change to memory that the graph refers to, or `count` of them from one line."""
+
+    op: str
+    """As the user would say it: "Adam.step", "+=", "relu_", "index assignment"."""
+    storage: int | None
+    site: Site | None
+    time: int | None
+    version_before: int | None = None
+    version_after: int | None = None
+    count: int = 1
+    unseen: str = ""
+    """Why the version did not move: ".data", "fused=True", "NumPy", "running statistics"."""
+    refused: bool = False
+    """PyTorch raised instead of writing."""
+
+
+class Backward(Struct, frozen=True, omit_defaults=True):
+    """A call of `backward` or `torch.autograd.grad`."""
+
+    site: Site | None
+    time: int | None
+    retains: bool = False
+    stopped_at: int | None = None
+    """The node at which it raised."""
+
+
+class Mark(Struct, frozen=True, omit_defaults=True):
+    """A fault that sits on a node and not on a saved value."""
+
+    node: int
+    kind: Literal["leaf-write", "view-write", "cut-graph", "stray-gradient"]
+    label: str
+    """A few words to draw beside the node: "cut by .item()", "never cleared"."""
+    site: Site | None = None
+
+
+class Graph(Struct, frozen=True, omit_defaults=True):
+    """Leaves come first, then the ops in the order made. Backward runs the ops in reverse."""
+
+    nodes: tuple[Node, ...]
+    roots: tuple[int, ...]
+    """Where backward starts. Empty where the loss has no graph."""
+    writes: tuple[Write, ...] = ()
+    backwards: tuple[Backward, ...] = ()
+    """Earlier calls that freed part of this graph, then the call that it was drawn for, if any."""
+    marks: tuple[Mark, ...] = ()
