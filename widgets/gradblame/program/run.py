@@ -1,0 +1,151 @@
+"""Run a Program in this process, as `python` would."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import linecache
+import os
+import re
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from gradblame.model.errors import GradblameError
+from gradblame.model.site import Source
+from gradblame.program import lines
+from gradblame.program.cells import python_of
+from gradblame.program.program import Program
+from gradblame.program.script import read_script
+
+_REPORT_NAME = re.compile(r"\s*%%gradblame\b.*--report[ =]+(\w+)")
+
+
+def run_program(program: Program) -> None:
+    """Whatever the program raises comes through, `SystemExit` too.
+
+    The program takes the process over. `__main__`, `sys.argv` and `sys.path` are not put back,
+    because its threads and exit handlers go on using them.
+    """
+    os.chdir(program.cwd)
+    sys.argv = [program.target, *program.args]
+    _serve_edits(program)
+    if program.kind == "script":
+        _run_script(program)
+    elif program.kind == "module":
+        _run_module(program)
+    else:
+        folder = program.path_of(program.target).parent if program.target else program.cwd
+        os.chdir(folder)  # as Jupyter does
+        sys.path.insert(0, str(folder))
+        _run_cells(program.cells)
+
+
+def _run_script(program: Program) -> None:
+    file = str(Path(program.cwd, program.target))
+    text = program.text_of(program.target)
+    if text is None:
+        text = read_script(Path(file)).text
+    if not sys.flags.safe_path:
+        sys.path.insert(0, str(program.path_of(program.target).parent))
+    namespace = _new_main()
+    namespace.update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
+    exec(_compile(text, file), namespace)
+
+
+def _run_module(program: Program) -> None:
+    if not sys.flags.safe_path:
+        sys.path.insert(0, program.cwd)
+    try:
+        runpy.run_module(program.target, run_name="__main__", alter_sys=True)
+    except ImportError as error:
+        frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+        if frame.f_globals is not vars(runpy):
+            raise
+        raise GradblameError(f"Cannot run the module {program.target}: {error}.") from None
+
+
+def _run_cells(cells: Sequence[Source]) -> None:
+    namespace = _new_main()
+    namespace.update(display=_display, get_ipython=lambda: None)
+    for cell in cells:
+        file = f"<{cell.file}>"
+        code = _compile(python_of(cell.text), file, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        _remember(file, cell.text)
+        if coroutine := eval(code, namespace):
+            import asyncio  # slow to import, and rarely needed
+
+            asyncio.run(coroutine)
+        if named := _REPORT_NAME.match(cell.text):
+            namespace[named[1]] = Inert()
+
+
+def _new_main() -> dict[str, Any]:
+    """A real `__main__`, where pickle and multiprocessing look for the program's classes."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    return vars(main)
+
+
+def _compile(text: str, file: str, flags: int = 0) -> CodeType:
+    _remember(file, text)
+    try:
+        code: CodeType = compile(text, file, "exec", flags, dont_inherit=True)
+    except SyntaxError as error:
+        if error.lineno:  # Python quotes the file on disk, which an edit has replaced
+            error.text = linecache.getline(file, error.lineno) or error.text
+        raise
+    return code
+
+
+def _remember(file: str, text: str) -> None:
+    """Show tracebacks and the recorder this text. With no time stamp it is never reloaded."""
+    linecache.cache[file] = (len(text), None, lines.split(text.removesuffix("\n") + "\n"), file)
+
+
+def _serve_edits(program: Program) -> None:
+    """Make every import of an edited file take the edit, and leave its cached bytecode alone."""
+    edits = {program.path_of(edit.file): edit.text for edit in program.edits}
+    if not edits:
+        return
+    from_disk = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
+        text = edits.get(Path(loader.path).resolve())
+        return from_disk(loader, fullname) if text is None else _compile(text, loader.path)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+
+
+def _display(*values: object, **_options: object) -> None:
+    for value in values:
+        print(repr(value))
+
+
+class Inert:
+    """Stands in for the report of a skipped `%%gradblame`, so that later cells can use it."""
+
+    def __getattr__(self, name: str) -> Inert:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self
+
+    def __call__(self, *_args: object, **_options: object) -> Inert:
+        return self
+
+    def __getitem__(self, _key: object) -> Inert:
+        return self
+
+    def __iter__(self) -> Any:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 0
+
+    def __repr__(self) -> str:
+        return "(gradblame's magics are skipped here)"
