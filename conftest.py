@@ -1,0 +1,38 @@
+"""Settings for the whole suite: how nbval compares the notebooks, and no skipping in CI."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+SANITIZE = Path(__file__).parent / "tests" / "lessons" / "sanitize.cfg"
+
+# A picture's layout depends on the fonts and on Graphviz's release. Each has a text/plain twin.
+PICTURES = ("text/html", "image/svg+xml")
+
+
+def pytest_configure(config):
+    if getattr(config.option, "nbval", False) and not config.option.nbval_sanitize_with:
+        config.option.nbval_sanitize_with = str(SANITIZE)
+
+
+def pytest_collectstart(collector):
+    if hasattr(collector, "skip_compare"):
+        collector.skip_compare += PICTURES
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return fail_if_skipped_in_ci((yield))
+
+
+def fail_if_skipped_in_ci(report):
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"In CI a skip is a failure. {report.longrepr[-1]}"
+    return report
