@@ -76,7 +76,6 @@ def _run_cells(cells: Sequence[Source]) -> None:
     for cell in cells:
         file = f"<{cell.file}>"
         code = _compile(python_of(cell.text), file, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-        _remember(file, cell.text)
         if coroutine := eval(code, namespace):
             import asyncio  # slow to import, and rarely needed
 

@@ -1,0 +1,6 @@
+"""What a user calls from Python."""
+
+from gradblame.api.report import Report
+from gradblame.api.watching import explain, watch
+
+__all__ = ["Report", "explain", "watch"]

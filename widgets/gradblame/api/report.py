@@ -1,0 +1,105 @@
+"""A diagnosis that prints, displays and exports."""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gradblame.api.cell import Cell, CellVerdict, Edit, judge_edit
+from gradblame.model import stored
+from gradblame.model.diagnosis import Diagnosis
+from gradblame.model.errors import GradblameError
+from gradblame.model.files import write_file
+from gradblame.model.finding import Finding
+from gradblame.view.text import diagnosis_text
+
+if TYPE_CHECKING:
+    import graphviz
+
+StrPath = str | os.PathLike[str]
+
+
+class Report:
+    """What gradblame found. It prints as text, and displays in a notebook as the widget."""
+
+    def __init__(self, diagnosis: Diagnosis, cell: Cell | None = None) -> None:
+        self._diagnosis = diagnosis
+        self._cell = cell
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The fault that PyTorch raised comes first. Empty for a healthy run."""
+        return self._diagnosis.findings
+
+    @classmethod
+    def load(cls, path: StrPath) -> Report:
+        """Open what `save` or `--json` wrote. This needs no torch."""
+        diagnosis = stored.diagnosis_in(stored.load(Path(path)))
+        if diagnosis is None:
+            raise GradblameError(f"{path} holds a verdict alone. Read it with `gradblame show`.")
+        return cls(diagnosis)
+
+    def save(self, path: StrPath) -> None:
+        """Write the report as JSON."""
+        stored.save(self._diagnosis, Path(path))
+
+    def to_html(self, path: StrPath | None = None) -> str:
+        """One offline page with the graph, timeline and source; also written to `path`."""
+        from gradblame.view.export import to_html
+
+        return _written(to_html(self._diagnosis), path)
+
+    def to_svg(self, path: StrPath | None = None) -> str:
+        """The graph as a picture; also written to `path`."""
+        from gradblame.view.export import to_svg
+
+        return _written(to_svg(self._diagnosis), path)
+
+    def to_graphviz(self) -> graphviz.Digraph:
+        from gradblame.view.export import to_digraph
+
+        return to_digraph(self._diagnosis)
+
+    def judge(self, edit: Edit) -> CellVerdict:
+        """Try an edit of the cell in a fresh process: `{old: new}`, or its whole new text."""
+        return judge_edit(self._cell, edit)
+
+    def __repr__(self) -> str:
+        return diagnosis_text(self._diagnosis)
+
+    def _repr_mimebundle_(self, **_options: object) -> dict[str, Any]:
+        """Each front end takes the richest form that it can show."""
+        bundle: dict[str, Any] = {"text/plain": repr(self)}
+        if _in_kernel():
+            try:
+                bundle = {**self._pictures, **bundle}
+            except Exception as error:  # the text alone still names the line
+                bundle["text/plain"] += f"\n\nnote: The graph could not be drawn: {error!r}"
+        return bundle
+
+    @cached_property
+    def _pictures(self) -> dict[str, Any]:
+        from gradblame.view.picture import picture_html
+        from gradblame.widget import DiagnosisWidget
+
+        if cell := self._cell:
+            widget = DiagnosisWidget(self._diagnosis, cell.program, cell.file, cell.offers)
+        else:
+            widget = DiagnosisWidget(self._diagnosis)
+        view: Any = widget._repr_mimebundle_()
+        data = view[0] if isinstance(view, tuple) else view
+        return {**data, "text/html": picture_html(self._diagnosis)}
+
+
+def _in_kernel() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def _written(text: str, path: StrPath | None) -> str:
+    if path is not None:
+        write_file(Path(path), text.encode("utf-8", "replace"))
+    return text

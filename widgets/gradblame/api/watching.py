@@ -1,0 +1,144 @@
+"""`watch` and `explain`."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import wraps
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, overload
+
+from msgspec import structs
+
+from gradblame.api.report import Report
+from gradblame.model.diagnosis import Diagnosis
+from gradblame.model.errors import GradblameError
+from gradblame.view.text import diagnosis_text
+
+if TYPE_CHECKING:
+    from gradblame.session import Session
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_NOTE_START = "\ngradblame found:\n\n"
+
+
+@overload
+def watch(deep: bool = False) -> Watch: ...
+@overload
+def watch(deep: Callable[P, R]) -> Callable[P, R]: ...
+def watch(deep: bool | Callable[P, R] = False) -> Watch | Callable[P, R]:
+    """Watch autograd in a `with` block, or during each call of a decorated function.
+
+    PyTorch's own exception still propagates, with the diagnosis as a note. `deep=True` costs more;
+    it also traces cut graphs and checks the contents of saved tensors.
+    """
+    return Watch(False)(deep) if callable(deep) else Watch(bool(deep))
+
+
+def explain(tensor: Any) -> Report:
+    """The tensor's graph as it is now, with its stale edges marked. It needs no preparation."""
+    from gradblame.session import explain_tensor
+
+    return Report(explain_tensor(tensor))
+
+
+class Watch:
+    def __init__(self, deep: bool) -> None:
+        self._deep = deep
+        self._sessions: list[Session] = []  # more than one where it is entered again
+        self._report: Report | None = None
+        self._printed: set[tuple[str, str]] = set()
+
+    @property
+    def report(self) -> Report:
+        """Inside the block, what was found so far. After it, what its latest run found."""
+        if self._sessions:
+            return Report(self._sessions[0].diagnosis())
+        if self._report is None:
+            raise GradblameError("Nothing has been watched yet: use `with watch() as watched:`.")
+        return self._report
+
+    def __enter__(self) -> Self:
+        from gradblame.session import Session
+
+        session = Session(deep=self._deep)
+        session.start()
+        self._sessions.append(session)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        diagnosis = finish(self._sessions.pop(), error)
+        self._report = Report(diagnosis)
+        if error is not None and explains(diagnosis, error):
+            drop_note(error)  # of a watch inside this one, which saw less
+            error.add_note(_NOTE_START + diagnosis_text(diagnosis))
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        _check_decorated(function)
+
+        @wraps(function)
+        def watched(*args: P.args, **kwargs: P.kwargs) -> R:
+            call = Watch(self._deep)  # its own, since calls may come from several threads
+            try:
+                with call:
+                    result = function(*args, **kwargs)
+            finally:
+                self._report = call._report
+            self._print_new(call.report._diagnosis)
+            return result
+
+        return watched
+
+    def _print_new(self, diagnosis: Diagnosis) -> None:
+        """A silent finding raises nothing, and nobody reads a decorator's report."""
+        found = {(one.kind, str(one.blame)): one for one in diagnosis.findings if not one.error}
+        new = tuple(finding for key, finding in found.items() if key not in self._printed)
+        self._printed.update(found)
+        if new:
+            print(diagnosis_text(structs.replace(diagnosis, findings=new)), file=sys.stderr)
+
+
+def finish(session: Session, error: BaseException | None) -> Diagnosis:
+    """Stop the session. A fault of ours must not replace the outcome of the user's run."""
+    try:
+        session.stop(error)
+        return session.diagnosis()
+    except Exception as fault:
+        return after_fault(fault)
+
+
+def after_fault(fault: Exception) -> Diagnosis:
+    note = "gradblame stopped watching after a fault of its own, and may have missed something: "
+    return Diagnosis((), notes=(note + repr(fault),))
+
+
+def explains(diagnosis: Diagnosis, error: BaseException) -> bool:
+    """Whether the error is autograd's, and a finding stands for it."""
+    if not any(finding.error for finding in diagnosis.findings):
+        return False
+    from gradblame.session import is_autograd_error
+
+    return is_autograd_error(error)
+
+
+def drop_note(error: BaseException) -> None:
+    """Take a `watch`'s diagnosis off the error, where a fuller one is about to be shown."""
+    if notes := getattr(error, "__notes__", None):
+        error.__notes__ = [note for note in notes if not str(note).startswith(_NOTE_START)]
+
+
+def _check_decorated(function: Callable[..., object]) -> None:
+    defers = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    if inspect.isclass(function) or any(test(function) for test in defers):
+        raise GradblameError(
+            f"`watch` cannot decorate {function.__name__}, which does its work after the call has "
+            "returned. Put `with gradblame.watch():` around the code that runs it."
+        )

@@ -1,0 +1,74 @@
+"""The `gradblame` command. Each subcommand's module has `add_arguments` and `run`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from gradblame.cli import fix, grade, judge, lab, run, show
+from gradblame.cli.options import Exit
+from gradblame.cli.terminal import Terminal
+from gradblame.model.errors import GradblameError
+
+_COMMANDS = {
+    "lab": (lab, "copy the course to a folder, and open it in JupyterLab"),
+    "run": (run, "diagnose a script, a module or a notebook"),
+    "judge": (judge, "say whether an edit fixes a fault or only hides it"),
+    "fix": (fix, "find a fix, prove it, and print it as a diff"),
+    "show": (show, "read a saved report"),
+    "grade": (grade, "mark learners' exercise notebooks"),
+}
+
+_EXITS = """exit status:
+  0    no finding; a verified or changed edit; a fix found
+  1    findings; any other verdict; no fix, or none written
+  2    bad usage, or the program failed with no finding
+  130  interrupted"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    args = parser.parse_args(argv)
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return Exit.ERROR
+    terminal = Terminal(sys.stderr)
+    try:
+        return int(_COMMANDS[args.command][0].run(args))
+    except GradblameError as error:
+        terminal.error(str(error))
+        return Exit.ERROR
+    except KeyboardInterrupt:
+        terminal.say("gradblame: interrupted")
+        return Exit.INTERRUPTED
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return Exit.ERROR
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # slower than all the rest of --help
+
+        print(f"gradblame {version('gradblame')}")
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gradblame",
+        description="Find the line behind an autograd error, and prove a fix by its gradients.",
+        epilog=_EXITS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, (module, summary) in _COMMANDS.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        module.add_arguments(
+            commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        )
+    return parser

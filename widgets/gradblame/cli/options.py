@@ -1,0 +1,111 @@
+"""What the subcommands share: exit statuses, options, and the files that they write."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Iterable
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gradblame.cli.terminal import Terminal
+from gradblame.model.errors import GradblameError
+from gradblame.model.files import check_writable
+from gradblame.program import Program, load_program, module_program
+
+if TYPE_CHECKING:
+    from gradblame.trial import Limits
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAULT = 1
+    ERROR = 2
+    INTERRUPTED = 130
+
+
+def add_program(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-m", dest="module", action="store_true", help="SCRIPT names a module, as in python -m"
+    )
+    parser.add_argument(
+        "program",
+        nargs=argparse.REMAINDER,
+        metavar="SCRIPT [ARGS...]",
+        help="a .py or .ipynb file; whatever follows it goes to the program",
+    )
+
+
+def words_after_options(args: argparse.Namespace) -> list[str]:
+    words: list[str] = args.program
+    return words[1:] if words[:1] == ["--"] else words
+
+
+def program_of(args: argparse.Namespace) -> Program:
+    words = words_after_options(args)
+    if not words:
+        raise GradblameError(f"Name the program: gradblame {args.command} SCRIPT [ARGS...]")
+    return (module_program if args.module else load_program)(words[0], words[1:])
+
+
+def warn_of_misplaced_options(program: Program, args: argparse.Namespace, to: Terminal) -> None:
+    """`gradblame fix train.py --write` hands `--write` to the script, as `python` would."""
+    ours = {"--" + name.replace("_", "-") for name in vars(args)}
+    ours -= {"--command", "--module", "--program"}
+    text = program.text_of(program.target) if program.kind == "script" else ""
+    for option in (word.split("=")[0] for word in program.args):
+        if option in ours and text is not None and option not in text:
+            to.say(f"gradblame: {option} goes to the program. To give it to us, put it first.")
+
+
+def add_limits(parser: argparse.ArgumentParser, time_help: str) -> None:
+    parser.add_argument("--time-limit", type=positive, metavar="SECONDS", help=time_help)
+    parser.add_argument(
+        "--memory-limit", type=positive, metavar="MB", help="the most that one run may use"
+    )
+
+
+def add_allow_effects(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-effects",
+        action="store_true",
+        help="let the program run its shell commands, in every trial",
+    )
+
+
+def limits_of(args: argparse.Namespace) -> Limits:
+    from gradblame.trial import Limits
+
+    default = Limits()
+    return Limits(
+        time=args.time_limit or default.time,
+        memory_mb=math.ceil(args.memory_limit) if args.memory_limit else default.memory_mb,
+        allow_effects=getattr(args, "allow_effects", False),
+    )
+
+
+def positive(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path]) -> None:
+    """Refuse at once what cannot be written, or would be written over something needed."""
+    taken = {Path(name).resolve(): "an input" for name in inputs if name}
+    for path in filter(None, outputs):
+        check_writable(path)
+        if what := taken.get(path.resolve()):
+            raise GradblameError(f"Will not write {path}: it is also {what}.")
+        taken[path.resolve()] = "another output"
+
+
+def report_path(text: str) -> Path:
+    """Whole, since the program may change folder. `--json train.py` is a slip that loses work."""
+    if Path(text).suffix.lower() in (".py", ".ipynb"):
+        raise argparse.ArgumentTypeError(f"{text} is a program; name a file for the report first")
+    return Path(text).absolute()

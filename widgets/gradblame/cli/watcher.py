@@ -1,0 +1,87 @@
+"""Watch a program from the moment that it has imported torch.
+
+Importing torch for it would be too early: programs set OMP_NUM_THREADS and the like first.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import chdir, suppress
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from gradblame.api.watching import after_fault, finish
+from gradblame.model.diagnosis import Diagnosis
+from gradblame.model.errors import GradblameError
+
+if TYPE_CHECKING:
+    from gradblame.session import Session
+
+
+class Watcher:
+    """A finder on `sys.meta_path`, until torch has been imported."""
+
+    def __init__(self) -> None:
+        self._folder = Path.cwd()
+        self._session: Session | None = None
+        self._unwatched = Diagnosis((), notes=("The program did not import torch.",))
+        self._finding = False
+
+    def start(self) -> None:
+        if "torch" in sys.modules:
+            self._begin()
+        else:
+            sys.meta_path.insert(0, self)
+
+    def finish(self, error: BaseException | None) -> Diagnosis:
+        self._leave()
+        return finish(self._session, error) if self._session else self._unwatched
+
+    def find_spec(
+        self, name: str, _path: Sequence[str] | None, _target: ModuleType | None = None, /
+    ) -> ModuleSpec | None:
+        if name != "torch" or self._finding:
+            return None
+        self._finding = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self._finding = False
+        if spec is not None and spec.loader is not None:
+            self._begin_after(spec.loader)
+        return spec
+
+    def _begin_after(self, loader: Any) -> None:
+        def exec_module(module: ModuleType) -> None:
+            del loader.exec_module
+            loader.exec_module(module)
+            self._leave()
+            self._begin()
+
+        loader.exec_module = exec_module
+
+    def _leave(self) -> None:
+        with suppress(ValueError):
+            sys.meta_path.remove(self)
+
+    def _begin(self) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            note = "Nothing was watched: another thread imported torch. Import it at the top."
+            self._unwatched = Diagnosis((), notes=(note,))
+            return
+        try:
+            from gradblame.session import Session
+
+            with chdir(self._folder):  # files are named from where the user stands
+                session = Session(deep=True)
+                session.start()
+            self._session = session
+        except GradblameError:
+            raise
+        except Exception as fault:
+            self._unwatched = after_fault(fault)

@@ -1,0 +1,219 @@
+"""`%gradblame` and `%%gradblame`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
+from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
+from IPython.display import display
+from msgspec import structs
+
+from gradblame.api import Report, explain
+from gradblame.api.cell import Cell
+from gradblame.api.watching import after_fault, explains, finish
+from gradblame.magics.body import run_body
+from gradblame.magics.history import History, Run
+from gradblame.magics.options import CellOptions, offer_edits, parse_cell_options
+from gradblame.model.diagnosis import Diagnosis
+from gradblame.model.errors import GradblameError
+
+if TYPE_CHECKING:
+    from gradblame.session import Session
+
+
+@dataclass
+class Shown:
+    """The latest report about a cell, and the error that it explains."""
+
+    report: Report
+    run: Run | None
+    error: BaseException | None
+
+
+@magics_class
+class GradblameMagics(Magics):
+    def __init__(self, shell: InteractiveShell) -> None:
+        super().__init__(shell)
+        self._shell = shell
+        self._history = History(shell)
+        self._run = self._history.runs[-1] if self._history.runs else None
+        self._session: Session | None = None
+        self._shown: Shown | None = None
+        self._reported = False  # whether the running cell has shown its own report
+
+    def attach(self) -> None:
+        self._shell.events.register("pre_run_cell", self._before_cell)
+        self._shell.events.register("post_run_cell", self._after_cell)
+
+    def detach(self) -> None:
+        self._stop()
+        self._shell.events.unregister("pre_run_cell", self._before_cell)
+        self._shell.events.unregister("post_run_cell", self._after_cell)
+
+    @no_var_expand
+    @line_cell_magic
+    def gradblame(self, line: str, cell: str | None = None) -> object:
+        """Find the line behind an autograd error.
+
+        %gradblame            explain the error just raised
+        %gradblame TENSOR     draw that tensor's graph as it is now
+        %gradblame --rerun    replay the last report's cells, watched, in a fresh process
+        %gradblame on|off     watch every cell, and report a fault when it happens
+
+        %%gradblame [--edits NAME] [--report NAME]    run this cell watched
+        %%gradblame setup     trials replay the cells so marked, and no others
+        """
+        __tracebackhide__ = True
+        try:
+            if cell is not None:
+                return self._cell_magic(line, cell)
+            commands = {"": self._explain_error, "--rerun": self._rerun}
+            commands |= {"on": self._on, "off": self._off}
+            command = commands.get(line.partition("#")[0].strip())
+            command() if command else self._explain_tensor(line)
+        except GradblameError as error:
+            raise UsageError(str(error)) from None
+        return None
+
+    def _cell_magic(self, line: str, body: str) -> object:
+        __tracebackhide__ = True
+        options = parse_cell_options(line, self._shell.user_ns)
+        run = self._history.holding(self._run, f"%%gradblame {line}".strip(), body)
+        if not options.setup:
+            self._history.unmark_setup(run)
+            return self._watch_cell(run, body, options)
+        value = run_body(self._shell, run.source, body)
+        self._history.mark_setup(run)
+        return value
+
+    def _watch_cell(self, run: Run, body: str, options: CellOptions) -> object:
+        __tracebackhide__ = True
+        from gradblame.session import Session
+
+        session = Session(deep=True)
+        session.start()
+        value, error = None, None
+        try:
+            value = run_body(self._shell, run.source, body)
+        except BaseException as raised:
+            error, run.failed = raised, True
+        diagnosis = finish(session, error)
+        self._reported = True
+        if error is None or diagnosis.findings:
+            report = self._show(diagnosis, run, error, options.edits)
+            if options.report:
+                self._shell.user_ns[options.report] = report
+        if error is not None:
+            if not explains(diagnosis, error):
+                raise error
+            _remember(error)
+        return value
+
+    def _explain_error(self) -> None:
+        error = getattr(sys, "last_value", None)
+        if error is None:
+            print("No error has been raised yet. `%gradblame TENSOR` draws a tensor's graph.")
+            return
+        if self._shown and self._shown.error is error:
+            display(self._shown.report)
+            return
+        from gradblame.session import explain_error
+
+        if (diagnosis := explain_error(error)) is None:
+            summary = f"{type(error).__name__}: {error}".partition("\n")[0].removesuffix(": ")
+            print(f"The last error is not autograd's, so there is nothing to explain.\n{summary}")
+            return
+        run = self._history.that_raised(error)
+        if run is not None:
+            offer = (
+                f"Nobody was watching {run.source.file}. `%gradblame --rerun` replays it, watched, "
+                "in a fresh process. Or put `%%gradblame` on its first line and run it again."
+            )
+            diagnosis = _with_notes(diagnosis, offer)
+        self._show(diagnosis, run, error)
+
+    def _rerun(self) -> None:
+        """Of the last error's cell and the last report's, the one that ran later."""
+        error = getattr(sys, "last_value", None)
+        run = self._history.that_raised(error) if error else None
+        if self._shown and self._shown.run and not (run and run.number > self._shown.run.number):
+            run, error = self._shown.run, self._shown.error
+        if run is None:
+            raise GradblameError("There is nothing to rerun: no cell has failed or had a finding.")
+        self._show(Cell(self._history.program_of(run)).rerun(), run, error)
+
+    def _explain_tensor(self, expression: str) -> None:
+        try:
+            tensor = self._shell.ev(expression)
+        except Exception as error:
+            raise GradblameError(
+                f"Cannot evaluate `{expression.strip()}` ({type(error).__name__}: {error}). "
+                "Write `%gradblame [TENSOR]`, `%gradblame on|off` or `%gradblame --rerun`."
+            ) from None
+        display(explain(tensor))
+
+    def _on(self) -> None:
+        if self._session is None:
+            from gradblame.session import Session
+
+            session = Session()
+            session.start()
+            self._session = session
+        print("gradblame is watching every cell.")
+
+    def _off(self) -> None:
+        self._stop()
+        print("gradblame is not watching.")
+
+    def _stop(self) -> None:
+        if session := self._session:
+            self._session = None
+            finish(session, None)
+
+    def _before_cell(self, info: ExecutionInfo) -> None:
+        self._run, self._reported = self._history.begin(info), False
+
+    def _after_cell(self, result: ExecutionResult | None) -> None:
+        run, self._run = self._run, None
+        if run is None or result is None:
+            return
+        run.failed |= not result.success
+        if self._session is None:
+            return
+        try:
+            diagnosis = self._session.take(result.error_in_exec)
+        except Exception as fault:
+            self._stop()
+            display(Report(after_fault(fault)))
+            return
+        if diagnosis.findings and not self._reported:
+            self._show(diagnosis, run, result.error_in_exec)
+
+    def _show(
+        self,
+        diagnosis: Diagnosis,
+        run: Run | None,
+        error: BaseException | None,
+        edits: Mapping[str, Any] | None = None,
+    ) -> Report:
+        cell = Cell(self._history.program_of(run), diagnosis.findings) if run else None
+        if cell and edits:
+            diagnosis = _with_notes(diagnosis, *offer_edits(cell, edits))
+        self._shown = Shown(Report(diagnosis, cell), run, error)
+        display(self._shown.report)
+        return self._shown.report
+
+
+def _with_notes(diagnosis: Diagnosis, *notes: str) -> Diagnosis:
+    return structs.replace(diagnosis, notes=(*diagnosis.notes, *notes))
+
+
+def _remember(error: BaseException) -> None:
+    """As for an error that reached the top, so that `%debug` and `%gradblame` find it."""
+    last: dict[str, Any] = {"last_exc": error, "last_value": error, "last_type": type(error)}
+    vars(sys).update(last, last_traceback=error.__traceback__)

@@ -1,0 +1,47 @@
+"""Colour and wrapping for text that goes to a terminal, or to anywhere else."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Callable
+from typing import Literal
+
+Style = Literal["bad", "good", "warn", "aside", "strong"]
+Ink = Callable[[str, Style], str]
+
+WIDTH = 100
+
+_CODES = {"bad": "1;31", "good": "1;32", "warn": "1;33", "aside": "36", "strong": "1"}
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str, _style: Style) -> str:
+    return text
+
+
+def coloured(text: str, style: Style) -> str:
+    return f"\x1b[{_CODES[style]}m{text}\x1b[0m"
+
+
+def printable(text: str) -> str:
+    """A report may come from someone else, and its text must not steer the terminal."""
+    return _CONTROLS.sub(" ", text)
+
+
+def paragraph(text: str, indent: int = 2) -> str:
+    """Wrapped at a fixed width, so that a stored output is the same on every screen."""
+    lines = (
+        textwrap.fill(line, WIDTH - indent, break_long_words=False, break_on_hyphens=False)
+        for line in printable(text).split("\n")
+    )
+    return textwrap.indent("\n".join(lines), " " * indent)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def blocks(*parts: str) -> str:
+    """Whichever parts are not empty, with a blank line between them."""
+    return "\n\n".join(part for part in parts if part)
