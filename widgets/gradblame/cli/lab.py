@@ -1,0 +1,80 @@
+"""`gradblame lab`: hand out the course, and open it."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+import sys
+from pathlib import Path
+
+from gradblame.cli.options import Exit
+from gradblame.cli.terminal import Terminal
+
+_INSTALL = """JupyterLab is not installed. To open the course in it, run:
+
+    {python} -m pip install "gradblame[lab]"
+
+and then this command again."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        type=Path,
+        default=Path("my-course"),
+        metavar="FOLDER",
+        help="where the course goes (default: %(default)s); files that are there are kept",
+    )
+    parser.add_argument("--solutions", action="store_true", help="add the exercises' solutions")
+    add_sheets(parser)
+    parser.add_argument(
+        "--source", metavar="URL", help="where the notebooks install gradblame from, as on Colab"
+    )
+    parser.add_argument("--no-open", action="store_true", help="only copy; start no JupyterLab")
+    parser.add_argument(
+        "--jupyter",
+        action="append",
+        default=[],
+        metavar="OPTION",
+        help="pass an option on, as in --jupyter=--no-browser; may be repeated",
+    )
+
+
+def add_sheets(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--sheet",
+        action="append",
+        type=Path,
+        default=[],
+        metavar="FILE.toml",
+        help="a sheet of your own exercises; may be repeated",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from gradblame.course import handout
+
+    terminal, folder = Terminal(sys.stdout), args.folder
+    files = handout.course_files(args.solutions) | _private_notebooks(args.sheet, args.solutions)
+    if args.source:
+        files = {name: handout.with_source(data, args.source) for name, data in files.items()}
+    copied = len(handout.copy_missing(files, folder))
+    kept = f" Kept the {len(files) - copied} that it had." if copied < len(files) else ""
+    terminal.say(f"Copied {copied} of the course's {len(files)} notebooks to {folder}.{kept}")
+    if not args.solutions and (folder / "solutions").is_dir():
+        terminal.say(f"Note that {folder / 'solutions'} is still there.")
+    if not args.no_open and not handout.open_lab(folder, args.jupyter):
+        python = sys.executable if sys.platform == "win32" else shlex.quote(sys.executable)
+        terminal.say(_INSTALL.format(python=python))
+    return Exit.OK
+
+
+def _private_notebooks(paths: list[Path], solutions: bool) -> dict[str, bytes]:
+    if not paths:
+        return {}
+    from gradblame.course.authoring import notebooks_of  # nbformat takes a second to import
+    from gradblame.course.catalog import all_sheets
+
+    sheets = all_sheets(paths)[-len(paths) :]
+    return {name: data for each in sheets for name, data in notebooks_of(each, solutions).items()}

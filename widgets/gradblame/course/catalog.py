@@ -1,0 +1,106 @@
+"""The exercises' one source: a TOML file for each sheet. docs/private-exercises.md has the keys."""
+
+from __future__ import annotations
+
+import tomllib
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from gradblame.model.errors import GradblameError
+from gradblame.model.files import read_file
+from gradblame.program import lines
+
+NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
+_Name = Annotated[str, Meta(pattern=rf"^{NAME}\Z")]
+_LIMIT_MB = 5
+
+
+class Solution(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A whole program, or edits to the starter. With neither, the starter is right as it is."""
+
+    title: str = ""
+    program: str = ""
+    edits: tuple[tuple[str, str], ...] = ()
+
+
+class Exercise(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    id: _Name
+    starter: str
+    solutions: tuple[Solution, ...] = ()
+    """One for each right computation. Empty only in a learner's copy of a private sheet."""
+    title: str = ""
+    task: str = ""
+    hints: tuple[str, ...] = ()
+    explanation: str = ""
+    name_the_line: bool = False
+
+    def solved(self) -> list[str]:
+        return [self.edited(each.edits, each.program) for each in self.solutions]
+
+    def edited(self, edits: Iterable[tuple[str, str]], program: str = "") -> str:
+        text = program or self.starter
+        for old, new in edits:
+            if (count := text.count(old)) != 1:
+                raise ValueError(f"an edit of {self.id} finds {old!r} {count} times, not once")
+            text = text.replace(old, new)
+        return text
+
+    def without_answers(self) -> Exercise:
+        """No more than a learner's check needs."""
+        return Exercise(self.id, self.starter, title=self.title, name_the_line=self.name_the_line)
+
+
+class SheetSource(Struct, frozen=True, forbid_unknown_fields=True):
+    name: _Name
+    """The file's stem, which its notebooks share."""
+    exercises: Annotated[tuple[Exercise, ...], Meta(min_length=1)]
+    title: str = ""
+    intro: str = ""
+
+
+def read_sheet(path: Path) -> SheetSource:
+    data = read_file(path, "sheet", _LIMIT_MB)
+    try:
+        table = tomllib.loads(lines.normalise(data.decode("utf-8-sig")))
+        sheet = msgspec.convert({**table, "name": "-".join(path.stem.split())}, SheetSource)
+        for exercise in sheet.exercises:
+            if not exercise.solved():
+                raise ValueError(f"{exercise.id} has no solution")
+    except (ValueError, msgspec.ValidationError) as error:
+        raise GradblameError(f"{path} is not a sheet of exercises: {error}.") from None
+    return sheet
+
+
+@cache
+def course_sheets() -> tuple[SheetSource, ...]:
+    return tuple(map(read_sheet, sorted(Path(__file__).with_name("sheets").glob("*.toml"))))
+
+
+def all_sheets(private: Iterable[Path] = ()) -> tuple[SheetSource, ...]:
+    """The course's sheets, then an instructor's. One name never means two things."""
+    sheets = (*course_sheets(), *map(read_sheet, private))
+    ids = [exercise.id for sheet in sheets for exercise in sheet.exercises]
+    for what, names in (("sheets", [sheet.name for sheet in sheets]), ("exercises", ids)):
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise GradblameError(f"Two {what} are called {twice[0]}. Rename yours.")
+    return sheets
+
+
+def exercises_named(names: Iterable[str], sheets: Sequence[SheetSource]) -> set[str]:
+    """A sheet's name stands for all of its exercises."""
+    meanings = {sheet.name: [each.id for each in sheet.exercises] for sheet in sheets}
+    meanings |= {each.id: [each.id] for sheet in sheets for each in sheet.exercises}
+    chosen: set[str] = set()
+    for name in names:
+        if name not in meanings:
+            near = get_close_matches(name, meanings, n=1)
+            advice = f"Did you mean {near[0]}?" if near else f"There are: {', '.join(meanings)}."
+            raise GradblameError(f"There is no exercise or sheet called {name}. {advice}")
+        chosen.update(meanings[name])
+    return chosen
