@@ -1,0 +1,1 @@
+"""Data in; text, DOT, SVG and HTML out."""

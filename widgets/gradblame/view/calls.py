@@ -1,0 +1,66 @@
+"""Groups a graph's nodes by the call that made them: `linear` is a transpose and an `addmm`."""
+
+from __future__ import annotations
+
+from gradblame.model.graph import Graph, Node
+
+
+class Calls:
+    """The calls in the order made. Each is a list of node ids that ends with its result's."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.consumers: list[list[int]] = [[] for _ in graph.nodes]
+        for node in graph.nodes:
+            for source in dict.fromkeys(node.inputs):
+                self.consumers[source].append(node.id)
+        groups: dict[int, list[int]] = {}
+        for member, head in sorted(self._heads().items()):
+            groups.setdefault(head, []).append(member)
+        self.members = [groups[head] for head in sorted(groups)]
+        self.index_of = {n: index for index, group in enumerate(self.members) for n in group}
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def head(self, index: int) -> Node:
+        return self.graph.nodes[self.members[index][-1]]
+
+    def index_near(self, node: int) -> int | None:
+        """The node's call; for a leaf, the last call that uses it, which backward meets first."""
+        if node in self.index_of:
+            return self.index_of[node]
+        return self.index_of[self.consumers[node][-1]] if self.consumers[node] else None
+
+    def origin(self, source: int, user: int) -> int:
+        """Looks through a call's own reshaping of an input, to the node that came in."""
+        nodes, call = self.graph.nodes, self.index_of.get(user)
+        while source != user and self.index_of.get(source, -1) == call:
+            if len(nodes[source].inputs) != 1 or nodes[source].saved:
+                break
+            source = nodes[source].inputs[0]
+        return source
+
+    def _heads(self) -> dict[int, int]:
+        nodes = self.graph.nodes
+        apart = {*self.graph.roots, *(mark.node for mark in self.graph.marks)}
+        heads: dict[int, int] = {}
+        for node in reversed(nodes):
+            if node.is_leaf:
+                continue
+            users = self.consumers[node.id]
+            owners = {heads.get(user) for user in users}
+            owner = owners.pop() if len(owners) == 1 else None
+            joins = owner is not None and self._same_call(node, nodes[users[0]])
+            heads[node.id] = owner if owner and joins and node.id not in apart else node.id
+        return heads
+
+    def _same_call(self, node: Node, user: Node) -> bool:
+        if not node.call and not user.call:  # nobody watched, but `linear` is easy to recognise
+            of_leaf = all(self.graph.nodes[source].is_leaf for source in node.inputs)
+            return of_leaf and node.op == "TBackward0" and user.op.startswith(("Addmm", "Mm"))
+        return (
+            node.op != user.op  # the same op twice is a loop
+            and (node.call, node.module, node.site) == (user.call, user.module, user.site)
+            and not (node.output and node.output.name and node.output.view_of is None)
+        )

@@ -1,0 +1,152 @@
+"""Turns a graph into a scene: a box for each call, fold and group of leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from gradblame.model.graph import Node
+from gradblame.view import words
+from gradblame.view.culprits import add_culprits
+from gradblame.view.folding import Folder, Span
+from gradblame.view.scene import Box, Link, Row, Scene
+from gradblame.view.subject import Subject
+
+MOST_ROWS = 4
+MOST_LINKS_FROM_A_LEAF = 3
+"""A weight that is used more often is drawn once for each use: Graphviz chokes on the fan."""
+
+
+def stage(subject: Subject, opened: Collection[str] = (), reveal: Collection[int] = ()) -> Scene:
+    """`opened` names folds to open, and `reveal` nodes to bring out of theirs."""
+    calls = subject.calls
+    revealed = {call for node in reveal if (call := calls.index_near(node)) is not None}
+    scene = Scene()
+    for span in Folder(calls, subject.pins | revealed).fold(opened):
+        nodes = [node for call in calls.members[span.start : span.stop] for node in call]
+        make = _call_box if span.kind == "call" else _fold_box
+        scene.add(make(subject, span, nodes))
+        scene.box_of.update(dict.fromkeys(nodes, span.id))
+    _add_leaves(subject, scene)
+    for node in subject.graph.nodes:
+        for source in node.inputs:
+            if not subject.graph.nodes[source].is_leaf:
+                scene.join(Link(scene.box_of[source], scene.box_of[node.id]))
+    _flag(subject, scene)
+    add_culprits(subject, scene)
+    if not scene.focus:
+        scene.focus = [[scene.box_of[node]] for node in subject.mended or subject.graph.roots[:1]]
+    return scene
+
+
+def _call_box(subject: Subject, span: Span, nodes: list[int]) -> Box:
+    graph, head = subject.graph, subject.calls.head(span.start)
+    saved = [
+        Row(
+            words.saved_name(graph, one),
+            words.saved_status(one),
+            "saved",
+            one.state in words.BROKEN_STATES,
+            (node, index),
+        )
+        for node in nodes
+        for index, one in enumerate(graph.nodes[node].saved)
+    ]
+    if len(saved) > MOST_ROWS:
+        saved.sort(key=lambda row: not row.broken)
+        more = len(saved) - MOST_ROWS + 1
+        saved[MOST_ROWS - 1 :] = [Row(f"and {more} more saved tensors")]
+    rows = [Row(words.node_title(head), words.short_op(head.op), "title"), *saved]
+    if subject.stopped_at in nodes:
+        site = graph.backwards[-1].site
+        rows.append(Row("backward stopped here", words.place(site) if site else "", "stop"))
+    return Box(span.id, "call", rows, nodes, head.site)
+
+
+def _fold_box(subject: Subject, span: Span, nodes: list[int]) -> Box:
+    members = [subject.graph.nodes[node] for node in nodes]
+    times = f"× {span.steps:,}" if span.kind == "repeat" else ""
+    rows = [
+        Row(_fold_title(subject, span), times, "title"),
+        Row(words.counted(len(nodes), "node"), _lines_of(members)),
+    ]
+    return Box(span.id, "fold", rows, nodes, members[0].site)
+
+
+def _fold_title(subject: Subject, span: Span) -> str:
+    if span.kind == "module":
+        return span.module
+
+    def name(part: Span) -> str:
+        head = subject.calls.head(part.start)
+        return part.module or head.module or words.call_name(head)
+
+    first, last = name(span.parts[0]), name(span.parts[-1])
+    shared = first.rpartition(".")[0]
+    if shared and first != last and last.startswith(f"{shared}."):
+        return f"{first} … {last[len(shared) + 1 :]}"
+    step = span.parts[: span.period] if span.kind == "repeat" else span.parts
+    names = list(dict.fromkeys(map(name, step)))
+    return ", ".join(names[:3]) + (" …" if len(names) > 3 else "")
+
+
+def _lines_of(members: list[Node]) -> str:
+    sites = [node.site for node in members if node.site]
+    if len({site.file for site in sites}) != 1:
+        return ""
+    first, last = min(site.line for site in sites), max(site.line for site in sites)
+    return f"line {first}" if first == last else f"lines {first}–{last}"
+
+
+def _add_leaves(subject: Subject, scene: Scene) -> None:
+    """Leaves with the same users share a box. A fold swallows those that only it uses."""
+    graph, calls = subject.graph, subject.calls
+    victims = {
+        calls.origin(source, node)
+        for node, index in subject.shown
+        if (source := graph.nodes[node].saved[index].source) is not None
+    }
+    marked = {mark.node: mark.label for mark in graph.marks}
+    groups: dict[tuple[tuple[str, ...], object], list[Node]] = {}
+    for leaf in (node for node in graph.nodes if node.is_leaf):
+        users = list(dict.fromkeys(scene.box_of[user] for user in calls.consumers[leaf.id]))
+        folds = [user for user in users if scene.boxes[user].kind == "fold"]
+        if folds and len(folds) == len(users):
+            scene.boxes[folds[0]].nodes.append(leaf.id)
+            scene.box_of[leaf.id] = folds[0]
+            continue
+        drawn = [user for user in users if user not in folds]
+        shared = len(drawn) <= MOST_LINKS_FROM_A_LEAF
+        apart = leaf.id if leaf.id in victims else marked.get(leaf.id)
+        for takers in [tuple(drawn)] if shared else [(user,) for user in drawn]:
+            groups.setdefault((takers, apart), []).append(leaf)
+    for (takers, _), leaves in groups.items():
+        box = scene.add(_leaf_box(leaves, takers))
+        scene.box_of.update(dict.fromkeys(box.nodes, box.id))
+        for taker in takers:
+            scene.join(Link(box.id, taker))
+
+
+def _leaf_box(leaves: list[Node], takers: tuple[str, ...]) -> Box:
+    rows = [Row(words.node_title(one), words.shape_text(one.output), "title") for one in leaves]
+    if len(rows) > MOST_ROWS:
+        rows[MOST_ROWS - 1 :] = [Row(f"and {len(rows) - MOST_ROWS + 1:,} more leaves")]
+    box_id = "-".join([f"leaf-{leaves[0].id}-{len(leaves)}", *takers])
+    return Box(box_id, "leaf", rows, [leaf.id for leaf in leaves], leaves[0].site)
+
+
+def _flag(subject: Subject, scene: Scene) -> None:
+    """No fault and no change may hide in a fold."""
+    nodes = subject.graph.nodes
+    marked = {mark.node for mark in subject.graph.marks}
+    for box in scene.boxes.values():
+        states = [saved.state for node in box.nodes for saved in nodes[node].saved]
+        faults = sum(state in words.BROKEN_STATES for state in states)
+        marks = len(marked.intersection(box.nodes))
+        box.broken = bool(faults or marks)
+        if box.kind == "fold" and box.broken:
+            inside = words.counted(faults, "broken edge") if faults else f"{marks:,} affected"
+            box.rows.append(Row(f"{inside} inside", broken=True))
+        tags = {subject.tags.get(node, "") for node in box.nodes}
+        box.tag = next((tag for tag in ("mended", "new", "gone") if tag in tags), "")
+        if box.kind == "fold" and box.tag in ("new", "gone") and "" in tags:
+            box.tag = "changed"

@@ -1,0 +1,127 @@
+// The scrubber and its lanes. The last position is no moment but the outcome, as first shown.
+import { button, clamp, fill, h, prose } from "./dom.js";
+import { ROLE_SIGNS } from "./source.js";
+
+export class Timeline {
+  #moments = [];
+  #note = "";
+  #onMoment;
+  #caption = h("p.gb-caption", { "aria-live": "polite" });
+  #lanes = h("div.gb-lanes");
+  #phases = h("div.gb-phases", { "aria-hidden": "true" });
+  #slider = h("input", {
+    type: "range",
+    min: 0,
+    "aria-label": "Moment of the run",
+    oninput: () => this.go(this.#slider.valueAsNumber),
+  });
+
+  // `onMoment(state, moment)`; both are null at the outcome.
+  constructor(onMoment) {
+    this.#onMoment = onMoment;
+    const controls = h(
+      "div.gb-steps",
+      {},
+      button("Replay", () => this.go(0), { title: "Go to the first moment" }),
+      button("‹", () => this.step(-1), { "aria-label": "Step back", title: "Step back ( , )" }),
+      button("›", () => this.step(1), { "aria-label": "Step on", title: "Step on ( . )" }),
+    );
+    const track = h("div.gb-scrubber", {}, this.#phases, this.#slider);
+    this.element = h("div.gb-timeline", {}, controls, track, this.#lanes, this.#caption);
+  }
+
+  show({ moments, lanes, note }) {
+    this.#moments = moments;
+    this.#note = note;
+    this.element.hidden = !moments.length;
+    this.#slider.max = moments.length;
+    fill(this.#lanes, lanes.map((lane) => this.#lane(lane)));
+    fill(this.#phases, this.#phaseBands());
+    this.#display(moments.length);
+  }
+
+  step(by) {
+    this.go(clamp(this.#slider.valueAsNumber + by, 0, this.#moments.length));
+  }
+
+  go(index) {
+    this.#display(index);
+    const moment = this.#moments[index] ?? null;
+    this.#onMoment(moment && stateAt(this.#moments, index), moment);
+  }
+
+  #display(index) {
+    const moment = this.#moments[index];
+    const outcome = `The whole run. Drag the slider, or press Replay, to step through it. ${this.#note}`;
+    const where = moment?.site ? `, line ${moment.site.line}` : "";
+    const count = moment && `Step ${index + 1} of ${this.#moments.length}${where}: `;
+    this.#slider.value = index;
+    this.#slider.setAttribute("aria-valuetext", moment ? count + moment.text : "The whole run");
+    this.element.style.setProperty("--now", this.#share(index));
+    this.element.toggleAttribute("data-scrubbing", Boolean(moment));
+    fill(this.#caption, moment ? [h("b", {}, count), prose(moment.text)] : outcome);
+  }
+
+  #share(index) {
+    return `${(100 * index) / Math.max(this.#moments.length, 1)}%`;
+  }
+
+  #phaseBands() {
+    const bands = [];
+    this.#moments.forEach(({ phase }, index) => {
+      if (bands.at(-1)?.phase === phase) bands.at(-1).end = index + 1;
+      else bands.push({ phase, start: index, end: index + 1 });
+    });
+    return bands.map(({ phase, start, end }) => {
+      const band = h("span", { "data-phase": phase }, h("span", {}, phase));
+      band.style.left = this.#share(start - 0.5);
+      band.style.width = this.#share(end - start);
+      return band;
+    });
+  }
+
+  // Labels lean away from a near neighbour, and from the ends of the axis.
+  #labelSide(stops, index) {
+    const share = (stop) => stop?.moment / this.#moments.length;
+    const [before, here, after] = [index - 1, index, index + 1].map((at) => share(stops[at]));
+    if (here > 0.95) return "left";
+    if (here < 0.05) return "right";
+    if (index === 0 && after - here < 0.14) return "left";
+    return index === stops.length - 1 && here - before < 0.14 ? "right" : "centre";
+  }
+
+  #lane({ name, stops, broken }) {
+    const marks = stops.map(({ moment, role, text }, index) => {
+      const mark = button(
+        [h("span", { "aria-hidden": "true" }, ROLE_SIGNS[role]), h("span.gb-stop-text", {}, text)],
+        () => this.go(moment),
+        { class: "gb-lane-stop", "data-role": role, "aria-label": `${name}: ${text}` },
+      );
+      mark.dataset.side = this.#labelSide(stops, index);
+      mark.style.left = this.#share(moment);
+      return mark;
+    });
+    const written = broken && stops.find(({ role }) => role === "blame");
+    const stretch = (from, name) => {
+      const line = h(`span.${name}`);
+      line.style.left = this.#share(from.moment);
+      line.style.width = this.#share(stops.at(-1).moment - from.moment);
+      return line;
+    };
+    const lines = [stops[0] && stretch(stops[0], "gb-held"), written && stretch(written, "gb-stale")];
+    return [h("code.gb-lane-name", { title: name }, name), h("div.gb-lane", {}, lines, marks)];
+  }
+}
+
+function stateAt(moments, index) {
+  const past = moments.slice(0, index + 1);
+  const all = (some, field) => new Set(some.flatMap((moment) => moment[field] ?? []));
+  return {
+    born: all(past, "active"),
+    broken: all(past, "breaks"),
+    freed: all(past, "frees"),
+    passed: all(past.filter(({ phase }) => phase === "backward"), "active"),
+    active: all(past.slice(-1), "active"),
+    reads: Object.assign({}, ...past.map((moment) => moment.reads)),
+  };
+}

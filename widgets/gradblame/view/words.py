@@ -1,0 +1,117 @@
+"""What the drawing calls nodes, saved values and lines."""
+
+from __future__ import annotations
+
+import re
+
+from gradblame.model.diagnosis import Diagnosis
+from gradblame.model.graph import Graph, Node, Saved, Tensor
+from gradblame.model.site import Site
+
+BROKEN_STATES = ("overwritten", "silent-overwrite", "freed")
+
+_CALLS = {
+    "__setitem__": "index assignment",
+    "__getitem__": "index",
+    "__iadd__": "+=",
+    "__isub__": "-=",
+    "__imul__": "*=",
+    "__itruediv__": "/=",
+    "__idiv__": "/=",
+    "__rsub__": "sub",
+    "__rdiv__": "div",
+    "__rtruediv__": "div",
+    "__truediv__": "div",
+    "scaled_dot_product_attention": "attention",
+    "multi_head_attention_forward": "attention",
+}
+_SLOTS = {"self": "its input", "mat1": "its input", "input": "its input", "result": "its result"}
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+
+
+def short_op(op: str) -> str:
+    """`CopySlices` for `torch::autograd::CopySlices`."""
+    return op.rpartition("::")[2]
+
+
+def op_stem(op: str) -> str:
+    """`Addmm` for `AddmmBackward0`."""
+    return re.sub(r"Backward\d*$", "", short_op(op))
+
+
+def call_name(node: Node) -> str:
+    if node.call and node.call != "__get__":
+        return _CALLS.get(node.call) or re.sub(r"^__(\w+)__$", r"\1", node.call)
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", op_stem(node.op)).lower()
+
+
+def tensor_name(tensor: Tensor | None) -> str:
+    return (tensor.name or tensor.view_of or "") if tensor else ""
+
+
+def node_title(node: Node) -> str:
+    name = node.output.name if node.output else ""
+    if node.is_leaf:
+        return name or "unnamed leaf"
+    if name:
+        call = call_name(node)
+        return f"{name} {call}" if call.endswith("=") else f"{name} = {call}"
+    return f"{node.module}: {call_name(node)}" if node.module else call_name(node)
+
+
+def saved_name(graph: Graph, saved: Saved) -> str:
+    made = graph.nodes[saved.source].output if saved.source is not None else None
+    return tensor_name(saved.tensor) or tensor_name(made) or _SLOTS.get(saved.slot, saved.slot)
+
+
+def versions(saved_version: int | None, version: int | None) -> str:
+    if saved_version is None:
+        return "saved" if version is None else f"saved · now v{version}"
+    return f"saved v{saved_version}" + ("" if version is None else f" · now v{version}")
+
+
+def saved_status(saved: Saved) -> str:
+    if saved.state == "freed":
+        return "freed"
+    if saved.state == "hidden":
+        return "held by a hook"
+    return versions(saved.saved_version, saved.version)
+
+
+def shape_text(tensor: Tensor | None) -> str:
+    return str(list(tensor.shape)) if tensor else ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def place(site: Site | None) -> str:
+    return f"line {site.line}" if site else "an unknown line"
+
+
+def code_at(diagnosis: Diagnosis, site: Site | None) -> str:
+    """The site's own expression where it sits on one line, or else its first line."""
+    line = diagnosis.line_at(site) if site else None
+    if site is None or line is None:
+        return ""
+    if site.column is not None and site.end_line in (None, site.line):
+        expression = line[site.column : site.end_column]
+        assigned_to = re.match(r"\s*[-+*/]?=[^=]", line[site.end_column or len(line) :])
+        if expression.strip() and not assigned_to:
+            return expression.strip()
+    return line.strip()
+
+
+def clipped(text: str, limit: int) -> str:
+    """One printable line. The middle goes, since both ends of a dotted name matter."""
+    text = printable(text)
+    if len(text) <= limit:
+        return text
+    head = limit // 2
+    return f"{text[:head]}…{text[head + 1 - limit :]}"
+
+
+def printable(text: str) -> str:
+    """XML has no way to write most control characters."""
+    return _UNPRINTABLE.sub(" ", text)
