@@ -29,8 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gradblame.trial import Judge
-
     words, terminal = options.words_after_options(args), Terminal(sys.stderr)
     if len(words) < 2:
         raise GradblameError("Name both programs: gradblame judge BEFORE AFTER [ARGS...]")
@@ -40,6 +38,8 @@ def run(args: argparse.Namespace) -> int:
     if terminal.interactive:
         terminal.progress("Running both programs")
     try:
+        from gradblame.trial import Judge
+
         judge = Judge(before, options.limits_of(args))
         judgement, control = judge.judge(after), judge.control()
     except KeyboardInterrupt:

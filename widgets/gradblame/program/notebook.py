@@ -19,6 +19,7 @@ from gradblame.model.site import Source
 from gradblame.program import lines
 
 LIMIT_MB = 100
+_ESCAPED_NON_ASCII = re.compile(r"\\u(?!00[0-7])")
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 
 
@@ -33,11 +34,12 @@ class Notebook:
     def with_texts(self, texts: Mapping[str, str]) -> bytes:
         """The file's bytes, changed only in the lines that `texts` changes."""
         text, encoding = decode_json_text(self.data)
+        only_ascii = text.isascii() and bool(_ESCAPED_NON_ASCII.search(text))
         spans = list(_values(text, _member(text, text.index("{"), "cells")[0]))
         for cell, position in reversed(list(zip(self.cells, self.positions, strict=True))):
             if texts.get(cell.file, cell.text) != cell.text:
                 start, end = _member(text, spans[position][0], "source")
-                source = _edit_source(text[start:end], texts[cell.file], text.isascii())
+                source = _edit_source(text[start:end], texts[cell.file], only_ascii)
                 text = text[:start] + source + text[end:]
         return text.encode(encoding)
 

@@ -9,7 +9,6 @@ import os
 import re
 import runpy
 import sys
-import traceback
 from collections.abc import Sequence
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -61,13 +60,14 @@ def _run_script(program: Program) -> None:
 def _run_module(program: Program) -> None:
     if not sys.flags.safe_path:
         sys.path.insert(0, program.cwd)
+    _new_main()
     try:
-        runpy.run_module(program.target, run_name="__main__", alter_sys=True)
-    except ImportError as error:
-        frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
-        if frame.f_globals is not vars(runpy):
+        # What `python -m` calls. `run_module` would take `__main__` away again at the end.
+        runpy._run_module_as_main(program.target)  # type: ignore[attr-defined]
+    except SystemExit as stop:
+        if type(stop.__context__).__module__ != "runpy":
             raise
-        raise GradblameError(f"Cannot run the module {program.target}: {error}.") from None
+        raise GradblameError(f"Cannot run {program.target}: {stop.__context__}.") from None
 
 
 def _run_cells(cells: Sequence[Source]) -> None:

@@ -1,0 +1,47 @@
+"""Under a launcher each rank writes a report of its own."""
+
+import signal
+import subprocess
+import sys
+
+from support.command import SILENT, TIMEOUT, environment, places, python, write
+
+TWO_PASSES = """\
+import torch
+from torch import distributed, nn
+
+distributed.init_process_group("gloo")
+net = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)))
+first = net(torch.randn(4, 3))
+second = net(torch.randn(4, 3))
+try:
+    (first - second).square().sum().backward()
+finally:
+    distributed.barrier()
+"""
+
+
+def test_two_gloo_ranks(tmp_path):
+    write(tmp_path, {"a.py": TWO_PASSES})
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    ours = ["-m", "--", "gradblame", "run", "--json", "r.json", "a.py"]
+    ran = python(tmp_path, *launcher, "--nproc-per-node", "2", *ours)
+    assert not (tmp_path / "r.json").exists()
+    for rank in (0, 1):
+        assert f"[rank {rank}]\noverwritten: " in ran.err
+        assert places(tmp_path / f"r.rank{rank}.json") == [("overwritten", "a.py:7", "a.py:6")]
+
+
+def test_a_rank_that_its_launcher_ends_still_reports(tmp_path):
+    ending = "import time\nprint('training', flush=True)\nwhile True: time.sleep(0.05)"
+    write(tmp_path, {"a.py": SILENT + ending})
+    with subprocess.Popen(
+        [sys.executable, "-m", "gradblame", "run", "--json", "r.json", "a.py"],
+        cwd=tmp_path,
+        env=environment(RANK="3", WORLD_SIZE="4"),
+        stdout=subprocess.PIPE,
+    ) as process:
+        assert b"training\n" in process.stdout
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(TIMEOUT) == 1
+    assert places(tmp_path / "r.rank3.json") == [("silent-overwrite", "a.py:5", "a.py:4")]

@@ -1,0 +1,100 @@
+"""`gradblame run` on faulty programs."""
+
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from support.command import (
+    FAULTY,
+    FIXED,
+    SILENT,
+    TIMEOUT,
+    environment,
+    gradblame,
+    notebook,
+    places,
+    python,
+    write,
+)
+
+IN_SCRIPT = [("overwritten", "a.py:5", "a.py:4")]
+
+
+def test_the_report_follows_pytorchs_own_traceback(tmp_path):
+    write(tmp_path, {"a.py": FAULTY})
+    ran = gradblame(tmp_path, "run", "--json", "r.json", "--html", "r.html", "a.py")
+    assert (ran.status, ran.out) == (1, "")
+    traceback, report = ran.err.split("\noverwritten: ")
+    assert traceback == python(tmp_path, "a.py").err
+    assert "  a.py:5  hidden += 1\n          ^^^^^^^^^^^ " in report
+    assert "\x1b" not in ran.err
+    assert places(tmp_path / "r.json") == IN_SCRIPT
+    assert "hidden += 1" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_findings_outrank_a_later_failure_and_a_change_of_folder(tmp_path):
+    script = SILENT.replace("import torch", "import os; os.chdir('data'); import torch")
+    write(tmp_path, {"a.py": script + "1 / 0", "data/x": ""})
+    ran = gradblame(tmp_path, "run", "--json", "r.json", "a.py")
+    assert ran.status == 1
+    assert "ZeroDivisionError" in ran.err
+    assert places(tmp_path / "r.json") == [("silent-overwrite", "a.py:5", "a.py:4")]
+
+
+def test_a_module_that_watches_itself_is_reported_once(tmp_path):
+    main = "import gradblame\nwith gradblame.watch():\n    from tools import a"
+    write(tmp_path, {"tools/__main__.py": main, "tools/a.py": FAULTY})
+    ran = gradblame(tmp_path, "run", "--json", "r.json", "-m", "tools")
+    assert (ran.status, ran.err.count("\noverwritten: ")) == (1, 1)
+    assert places(tmp_path / "r.json") == [("overwritten", "tools/a.py:5", "tools/a.py:4")]
+
+
+def test_a_notebook_is_blamed_by_cell_and_line(tmp_path):
+    cells = notebook(
+        "%matplotlib inline\n!touch ran\nimport torch",
+        "",
+        "%%time\nweight = torch.ones(3, requires_grad=True)\nhidden = weight.exp()",
+        "%time hidden += 1",
+        "hidden.sum().backward()",
+        minor=2,
+    )
+    write(tmp_path, {"a.ipynb": cells})
+    ran = gradblame(tmp_path, "run", "--json", "r.json", "a.ipynb")
+    assert ran.status == 1
+    assert places(tmp_path / "r.json") == [("overwritten", "cell 3:1", "cell 2:3")]
+    assert "  cell 3:1  %time hidden += 1\n" + " " * 18 + "^^^^^^^^^^^ " in ran.err
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_fault_of_ours_lets_the_program_finish(tmp_path):
+    script = "import gradblame.session as ours\nours.Session.diagnosis = None\n" + FIXED
+    write(tmp_path, {"a.py": script})
+    ran = gradblame(tmp_path, "run", "a.py")
+    assert (ran.status, ran.out) == (0, "tensor([2.7183, 2.7183, 2.7183])\n")
+    assert "a fault of its own" in ran.err
+
+
+@pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
+def test_colour_on_a_terminal(tmp_path, no_color, coloured):
+    write(tmp_path, {"a.py": ""})
+    screen, device = pty.openpty()
+    command = [sys.executable, "-m", "gradblame", "run", "a.py"]
+    variables = environment(TERM="xterm", NO_COLOR=no_color)
+    subprocess.run(command, cwd=tmp_path, stderr=device, env=variables, timeout=TIMEOUT)
+    shown = os.read(screen, 4096)
+    os.close(screen)
+    os.close(device)
+    assert b"No findings." in shown
+    assert (b"\x1b[" in shown) == coloured
+
+
+@pytest.mark.parametrize("words", [["-m", "gradblame", "--help"], ["-c", "import gradblame"]])
+def test_nothing_heavy_is_imported_before_it_is_needed(tmp_path, words):
+    ran = python(tmp_path, "-X", "importtime", *words)
+    imported = {line.split("|")[-1].strip() for line in ran.err.splitlines()}
+    assert ran.status == 0
+    assert "gradblame" in imported
+    assert not imported & {"torch", "numpy", "IPython", "libcst", "anywidget", "nbformat"}

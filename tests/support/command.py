@@ -1,0 +1,82 @@
+"""Run Python, or gradblame's command line, as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+TIMEOUT = 300
+
+# Line 4 saves, line 5 overwrites, line 6 needs the old value.
+FAULTY = """\
+import torch
+
+weight = torch.ones(3, requires_grad=True)
+hidden = weight.exp()
+hidden += 1
+hidden.sum().backward()
+print(weight.grad)
+"""
+FIXED = FAULTY.replace("hidden += 1", "hidden = hidden + 1")
+SILENT = FAULTY.replace("hidden += 1", "hidden.data.add_(1)")
+
+
+@dataclass
+class Ran:
+    status: int
+    raw: bytes
+    err: str
+
+    @property
+    def out(self):
+        return self.raw.decode().replace("\r\n", "\n")
+
+
+def environment(**changes):
+    return {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONIOENCODING": "utf-8", **changes}
+
+
+def execute(folder, *command, stdin=b"", **variables):
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        input=stdin,
+        capture_output=True,
+        env=environment(**variables),
+        timeout=TIMEOUT,
+    )
+    return Ran(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
+
+
+def python(folder, *args, **options):
+    return execute(folder, sys.executable, *args, **options)
+
+
+def gradblame(folder, *args, **options):
+    return python(folder, "-m", "gradblame", *args, **options)
+
+
+def write(folder, files):
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def notebook(*cells, minor=5):
+    """The JSON text that Jupyter would save for these code cells."""
+    empty = {"cell_type": "code", "execution_count": None, "metadata": {}, "outputs": []}
+    stored = [{**empty, "source": text.splitlines(keepends=True)} for text in cells]
+    content = {"cells": stored, "metadata": {}, "nbformat": 4, "nbformat_minor": minor}
+    return json.dumps(content, indent=1, ensure_ascii=False) + "\n"
+
+
+def places(report):
+    """Each finding of a JSON report, as (kind, blamed place, saving place)."""
+
+    def place(site):
+        return site and f"{site['file']}:{site['line']}"
+
+    findings = json.loads(report.read_text("utf-8"))["findings"]
+    return [(one["kind"], place(one["blame"]), place(one["saved"])) for one in findings]
