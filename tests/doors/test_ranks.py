@@ -6,6 +6,7 @@ import sys
 
 from support.command import SILENT, TIMEOUT, environment, places, python, write
 
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 TWO_PASSES = """\
 import torch
 from torch import distributed, nn
@@ -25,7 +26,7 @@ def test_two_gloo_ranks(tmp_path):
     write(tmp_path, {"a.py": TWO_PASSES})
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     ours = ["-m", "--", "gradblame", "run", "--json", "r.json", "a.py"]
-    ran = python(tmp_path, *launcher, "--nproc-per-node", "2", *ours)
+    ran = python(tmp_path, *launcher, "--nproc-per-node", "2", *ours, GLOO_SOCKET_IFNAME=LOOPBACK)
     assert not (tmp_path / "r.json").exists()
     for rank in (0, 1):
         assert f"[rank {rank}]\noverwritten: " in ran.err

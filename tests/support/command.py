@@ -37,14 +37,14 @@ def environment(**changes):
     return {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONIOENCODING": "utf-8", **changes}
 
 
-def execute(folder, *command, stdin=b"", **variables):
+def execute(folder, *command, stdin=b"", timeout=TIMEOUT, **variables):
     done = subprocess.run(
         command,
         cwd=folder,
         input=stdin,
         capture_output=True,
         env=environment(**variables),
-        timeout=TIMEOUT,
+        timeout=timeout,
     )
     return Ran(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
 

@@ -38,10 +38,6 @@ def paragraph(text: str, indent: int = 2) -> str:
     return textwrap.indent("\n".join(lines), " " * indent)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def blocks(*parts: str) -> str:
     """Whichever parts are not empty, with a blank line between them."""
     return "\n\n".join(part for part in parts if part)

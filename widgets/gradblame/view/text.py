@@ -9,7 +9,8 @@ from itertools import groupby
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.finding import Finding, Label, Role
 from gradblame.model.site import Site
-from gradblame.view.ink import Ink, Style, blocks, counted, paragraph, plain, printable
+from gradblame.view.ink import Ink, Style, blocks, paragraph, plain, printable
+from gradblame.view.words import counted
 
 MOST_FINDINGS = 20
 MOST_CALLERS = 3

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from gradblame.model.fix import Candidate, Fixes
 from gradblame.model.judgement import Comparison, Judgement, Verdict
-from gradblame.view.ink import WIDTH, Ink, Style, blocks, counted, paragraph, plain, printable
+from gradblame.view.ink import WIDTH, Ink, Style, blocks, paragraph, plain, printable
 from gradblame.view.text import finding_text
+from gradblame.view.words import counted
 
 MOST_COMPARISONS = 12
 

@@ -1,0 +1,164 @@
+"""The magics in a real kernel."""
+
+import sys
+
+import pytest
+
+from support.kernel import running_kernel
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+SETUP = "import torch\nweight = torch.ones(3, requires_grad=True)"
+FAULT = "hidden = weight.exp()\nhidden += 1\nhidden.sum().backward()"
+JUDGE = "report.judge({'hidden += 1': 'hidden = hidden + 1'})"
+
+# A kernel takes seconds to start, so the tests share one and it forgets what each did.
+FORGET = """
+ip = get_ipython()
+ip.extension_manager.unload_extension("gradblame")
+ip.magics_manager.registry.pop("GradblameMagics", None)
+vars(__import__("sys")).pop("last_value", None)
+getattr(ip.history_manager, "exceptions", {}).clear()
+ip.reset(new_session=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def shared_kernel(tmp_path_factory):
+    with running_kernel(sys.executable, tmp_path_factory.mktemp("kernel")) as kernel:
+        yield kernel
+
+
+@pytest.fixture
+def run(shared_kernel):
+    """Runs a cell. The extension was loaded by cell 1."""
+    assert not shared_kernel.run(FORGET, history=False).error
+    assert not shared_kernel.run("%load_ext gradblame").error
+    return shared_kernel.run
+
+
+def test_a_watched_cell_shows_the_fault_and_lets_run_all_go_on(run):
+    run(SETUP)
+    shown = run(f"%%gradblame --report report\n\n{FAULT}")
+    assert not shown.error
+    (display,) = shown.displays
+    assert {WIDGET, "text/html", "text/plain"} <= display.keys()
+    assert "data:image/svg+xml;base64," in display["text/html"]
+    assert shown.text.startswith("overwritten: hidden")
+    assert "cell 3:4  hidden += 1" in shown.text
+    assert run("hidden._version, report.findings[0].blame.line").text == "(1, 4)\n"
+    assert run("%gradblame").text == shown.text
+
+
+def test_the_cell_is_otherwise_an_ordinary_one(run):
+    assert run("%%gradblame\n%time x = 2\n!echo shell\nx * 21").text.endswith("\n42\n")
+    assert "42" not in run("%%gradblame\nx * 21;  # quiet").text
+    failed = run("%%gradblame\nx = 1\n{}['key']")
+    assert (failed.error, failed.displays) == ("KeyError", [])
+    assert "----> 3 {}['key']" in failed.text
+    assert "commands.py" not in failed.text
+    assert run("%%gradblame\nx = = 1").error == "SyntaxError"
+
+
+def test_an_edit_is_judged_on_every_cell_that_ran_without_error(run):
+    run(SETUP)
+    run("1 / 0")
+    run("!touch never\nscale = 2")
+    run("raise SystemError('an inspector of variables')", history=False)
+    run(f"%%gradblame --report report\n{FAULT}")
+    verdict = run(JUDGE)
+    assert verdict.text.startswith("verified: ")
+    assert "Replayed: cell 1, cell 2, cell 4, cell 5." in verdict.text
+    assert run("print(weight.grad)").text == "None\n"
+    assert run("report.judge('weight.exp(').verdict").text == "'failing'\n"
+    assert "is in cell 5 3 times" in run("report.judge({'hidden': 'h'})").text
+
+
+def test_setup_cells_are_replayed_as_they_now_stand(run):
+    run("%%gradblame setup\nimport torch\nsize = 2", "a")
+    run("%%gradblame setup\nweight = torch.ones(size, requires_grad=True)", "b")
+    run("%%gradblame setup\nimport math", "deleted")
+    run("%%gradblame setup\n1 / 0", "fails")
+    run("unmarked = True")
+    run("%%gradblame setup\nimport torch\nsize = 3", "a", deleted=["deleted"])
+    run("%reload_ext gradblame")
+    run(f"%%gradblame --report report\n{FAULT}")
+    verdict = run(JUDGE)
+    assert verdict.text.startswith("verified: ")
+    assert "Replayed: cell 7, cell 3, cell 9." in verdict.text
+
+
+def test_an_offered_edit_that_no_longer_fits_is_left_out(run):
+    run(SETUP + "\nedits = {'Fits': {'+= 1': '= hidden + 1'}, 'Stale': {'gone': ''}}")
+    shown = run(f"%%gradblame --edits edits\n{FAULT}")
+    assert "\"Stale\" is not offered: 'gone' is not in cell 3." in shown.text
+    assert "Fits" not in shown.text
+
+
+def test_on_blames_across_a_messy_notebook(run):
+    run(SETUP)
+    run("%gradblame on")
+    run("def shift(x):\n    return x + 1", "helper")
+    assert run("hidden.sum().backward()", "last").error == "NameError"
+    run("hidden = weight.exp()", "forward")
+    run("# edited\nhidden = weight.tanh()", "forward")
+    run("def shift(x):\n    # edited\n    x += 1", "helper")
+    assert run("shift(hidden)", "write").text == ""
+    shown = run("hidden.sum().backward()", "last", deleted=["write", "helper"])
+    assert shown.error == "RuntimeError"
+    assert WIDGET in shown.displays[0]
+    for line in ("7:2   hidden = weight.tanh()", "8:3   x += 1", "10:1  hidden.sum().backward()"):
+        assert f"  cell {line}\n" in shown.text
+    assert run("1").text == "1\n"
+    assert len(run(f"%%gradblame\n{FAULT}").displays) == 1
+    run("%gradblame off")
+    assert run(FAULT).displays == []
+    assert run("torch._C._len_torch_function_stack()").text == "0\n"
+
+
+def test_loaded_after_the_error_it_explains_and_reruns(tmp_path):
+    with running_kernel(sys.executable, tmp_path) as kernel:
+        kernel.run(SETUP)
+        kernel.run("1 / 0")
+        assert kernel.run(FAULT).error == "RuntimeError"
+        unwatched = kernel.run("%load_ext gradblame\n%gradblame")
+        rerun = kernel.run("%gradblame --rerun")
+        version = kernel.run("hidden._version").text
+    assert WIDGET in unwatched.displays[0]
+    assert unwatched.text.startswith("overwritten: hidden")
+    assert "unknown" in unwatched.text
+    assert "^^^" not in unwatched.text
+    assert "`%gradblame --rerun`" in unwatched.text
+    assert "cell 3:2  hidden += 1\n            ^^^" in rerun.text
+    assert "a fresh run of cell 1, cell 3," in rerun.text
+    assert version == "1\n"
+
+
+def test_no_error_or_another_error_is_said_so(run):
+    assert run("%gradblame").text.startswith("No error has been raised yet.")
+    assert "nothing to rerun" in run("%gradblame --rerun").text
+    run("1 / 0")
+    assert "not autograd's" in run("%gradblame").text
+
+
+def test_a_tensors_graph(run):
+    run(SETUP + "\nlosses = {'a': weight.exp().sum()}")
+    shown = run("%gradblame losses['a']")
+    assert shown.text.startswith("No findings.")
+    assert WIDGET in shown.displays[0]
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("%gradblame missing", "Cannot evaluate `missing`"),
+        ("%gradblame 3", "tensor"),
+        ("%%gradblame stup\nprint('ran')", "`%%gradblame setup`"),
+        ("%%gradblame --edits missing\nprint('ran')", "`missing` is not one"),
+        ("%%gradblame --report a.b\nprint('ran')", "name of a variable"),
+    ],
+)
+def test_bad_usage(run, cell, message):
+    shown = run(cell)
+    assert shown.error == "UsageError"
+    assert message in shown.text
+    assert len(shown.text.splitlines()) == 1

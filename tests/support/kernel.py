@@ -1,0 +1,64 @@
+"""A real IPython kernel, driven as JupyterLab drives it."""
+
+import re
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import KernelManager
+
+from support.command import TIMEOUT, environment
+
+
+@dataclass
+class Executed:
+    error: str = ""
+    """The name of the exception that ended the cell."""
+    text: str = ""
+    """Everything that it showed, as plain text."""
+    displays: list = field(default_factory=list)
+
+
+class Kernel:
+    def __init__(self, client):
+        self._client = client
+
+    def run(self, code, cell_id=None, deleted=(), history=True):
+        content = {"code": code, "silent": False, "store_history": history, "stop_on_error": False}
+        metadata = {"cellId": cell_id, "deletedCells": list(deleted)}
+        request = self._client.session.msg("execute_request", content, metadata=metadata)
+        self._client.shell_channel.send(request)
+        executed = Executed()
+        while True:
+            message = self._client.get_iopub_msg(timeout=TIMEOUT)
+            if message["parent_header"].get("msg_id") == request["header"]["msg_id"]:
+                if message["content"].get("execution_state") == "idle":
+                    break
+                _collect(message["msg_type"], message["content"], executed)
+        executed.error = self._client.get_shell_msg(timeout=TIMEOUT)["content"].get("ename", "")
+        return executed
+
+
+def _collect(kind, content, executed):
+    if kind == "stream":
+        executed.text += content["text"]
+    elif kind == "error":
+        executed.text += re.sub(r"\x1b\[[\d;]*m", "", "\n".join(content["traceback"])) + "\n"
+    elif kind in ("display_data", "execute_result"):
+        executed.displays.append(content["data"])
+        executed.text += content["data"]["text/plain"] + "\n"
+
+
+@contextmanager
+def running_kernel(python, folder):
+    manager = KernelManager()
+    manager._kernel_spec = KernelSpec(argv=[str(python), "-m", "ipykernel", "-f={connection_file}"])
+    manager.start_kernel(cwd=folder, env=environment(IPYTHONDIR=str(folder / ".ipython")))
+    client = manager.client()
+    client.start_channels()
+    try:
+        client.wait_for_ready(TIMEOUT)
+        yield Kernel(client)
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
