@@ -15,7 +15,8 @@ class Comparison(Struct, frozen=True):
     """One network's gradients, updates or buffers under the edit, against the reference's."""
 
     network: str
-    quantity: Literal["gradient", "update", "buffer"]
+    quantity: Literal["gradient", "update", "buffer", "weights"]
+    """`weights`: the values that it starts from, listed only where they differ."""
     outcome: Literal["same", "differs", "missing", "new"]
     """`missing`: only the reference has it. `new`: only the edit has it."""
     difference: float | None

@@ -1,0 +1,134 @@
+"""What a trial is asked to do, and what its program did with its gradients."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Vector = NDArray[np.floating]
+
+_EXACT_UP_TO, _COARSE_UP_TO = 16_384, 256
+_FINE_COLUMNS, _COARSE_COLUMNS = 1021, 61  # primes, so that no layer's width lines up with them
+
+
+class Plan(Struct, frozen=True):
+    role: Literal["control", "reference", "edit"]
+    fault: int | None = None
+    """How many backward calls end before the last fault. None for a program with no finding."""
+    lift: Literal["", "no_grad", "keep"] = ""
+    """Whether PyTorch's complaints are lifted, and if so how a write that it refused lands."""
+    plain_checkpoints: bool = False
+    jitter: bool = False
+    """Round differently in every backward pass, to learn how much rounding matters."""
+    calls: int | None = None
+    """For an edit: the backward calls that the reference made."""
+    wanted: dict[str, int] | None = None
+    """For an edit: how often each tensor must be updated. None: run to the end."""
+
+
+class Sample(Struct, frozen=True, array_like=True):
+    """A tensor's numbers, or a sketch of them that keeps norms and differences."""
+
+    at: int
+    """How many backward calls had ended."""
+    data: bytes
+    dtype: str
+
+    @property
+    def vector(self) -> Vector:
+        return np.frombuffer(self.data, self.dtype).astype(np.float64)
+
+    @property
+    def norm(self) -> float:
+        with np.errstate(all="ignore"):
+            return float(np.linalg.norm(self.vector))
+
+    def distance(self, other: Sample) -> float:
+        mine, theirs = self.vector, other.vector
+        with np.errstate(all="ignore"):
+            if mine.size != theirs.size:
+                mine, theirs = coarse(mine), coarse(theirs)
+            return float(np.linalg.norm(mine - theirs)) if mine.size == theirs.size else np.inf
+
+
+class History(Struct):
+    """One parameter, other leaf or buffer, through a run."""
+
+    name: str
+    network: str
+    kind: Literal["parameter", "leaf", "buffer"]
+    shape: tuple[int, ...]
+    eps: float
+    values: list[Sample] = []
+    """Its value when first seen. For a buffer, each value that it took."""
+    applied: list[Sample] = []
+    """Its gradient at each optimizer step or update by hand."""
+    updates: list[Sample] = []
+    read: list[Sample] = []
+    """Gradients that the program looked at."""
+    left: list[Sample] = []
+    """Gradients that it neither applied nor looked at."""
+    refused: bool = False
+    """PyTorch refused a write to it."""
+
+
+class Pass(Struct, frozen=True, array_like=True):
+    """One backward call."""
+
+    loss: float | None
+    random_state: int
+
+
+class Refusal(Struct, frozen=True):
+    """A write that PyTorch refused, and that the reference let land."""
+
+    at: int
+    target: int | None
+    """Index in `Trace.histories`, if the target is a leaf."""
+    drops_gradient: bool
+    """Under `no_grad` it would, unless the target turns out to be trained."""
+
+
+class Trace(Struct, frozen=True):
+    histories: tuple[History, ...] = ()
+    """In the order of creation."""
+    passes: tuple[Pass, ...] = ()
+    steps: int = 0
+    refusals: tuple[Refusal, ...] = ()
+    checkpointed: bool = False
+    """A checkpoint was run as a plain call."""
+    finished: bool = True
+    """False if the run was stopped, or raised."""
+
+    @property
+    def trains(self) -> bool:
+        return self.steps > 0 or any(history.applied for history in self.histories)
+
+
+def fine(numbers: Vector) -> Vector:
+    return numbers if numbers.size <= _EXACT_UP_TO else _fold(numbers, _FINE_COLUMNS)
+
+
+def coarse(numbers: Vector) -> Vector:
+    """For a long run. A fine sketch can be made coarse later, so the two stay comparable."""
+    return numbers if numbers.size <= _COARSE_UP_TO else _fold(numbers, _COARSE_COLUMNS)
+
+
+def _fold(numbers: Vector, columns: int) -> Vector:
+    """A fixed random projection, to which every element contributes."""
+    rows = -(-numbers.size // columns)
+    padded = np.zeros(rows * columns)
+    padded[: numbers.size] = numbers
+    with np.errstate(all="ignore"):
+        return (_projection(rows) @ padded.reshape(rows, columns)).ravel()
+
+
+@lru_cache(maxsize=256)
+def _projection(rows: int) -> Vector:
+    weights = np.random.default_rng(0).standard_normal((4, rows))
+    unit_columns: Vector = weights / np.linalg.norm(weights, axis=0)
+    return unit_columns

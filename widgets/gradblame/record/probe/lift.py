@@ -1,0 +1,96 @@
+"""Lift PyTorch's complaints, so that a faulty program gives the gradient of what it computed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch import Tensor, nn
+
+from gradblame.model.trace import Plan, Refusal
+from gradblame.record.private import unobserved
+from gradblame.record.probe import private
+from gradblame.record.probe.ledger import Ledger
+from gradblame.record.tensor_map import TensorMap, tensors_in
+
+_LEAF_WRITE = re.compile(r"leaf Variable that requires grad is being used in an in-place")
+_VIEW_WRITE = re.compile(r"(is a view|view was created in \w+ mode) and is being modified inplace")
+_STALE_VIEW = re.compile(r"its base or another view of its base has been modified inplace")
+_CHECKPOINT_OPTIONS = (
+    "use_reentrant context_fn determinism_check debug early_stop preserve_rng_state"
+)
+
+
+class Lift:
+    def __init__(self, plan: Plan, ledger: Ledger) -> None:
+        self.refusals: list[Refusal] = []
+        self.checkpointed = False
+        self.stand_ins: TensorMap[Tensor] = TensorMap()
+        """For a leaf that a write moved into the graph, the leaf that now takes its gradient."""
+        self._keep = plan.lift == "keep"
+        self._ledger = ledger
+        private.save_through(_copy)
+        if plan.plain_checkpoints:
+            torch.utils.checkpoint.checkpoint = self._plain_call
+
+    def call(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Run one torch function. A write to a view of a leaf can be refused for two reasons."""
+        for _ in range(3):
+            try:
+                return func(*args, **kwargs)
+            except RuntimeError as error:
+                message = str(error)
+                if not any(p.search(message) for p in (_LEAF_WRITE, _VIEW_WRITE, _STALE_VIEW)):
+                    raise
+            tensors = tensors_in([*args, *kwargs.values()])
+            with unobserved():
+                allowed = self._allow(message, tensors)
+            if not allowed:
+                with torch.no_grad():
+                    return func(*args, **kwargs)
+        return func(*args, **kwargs)
+
+    def _plain_call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """A checkpoint would recompute with the new weights, whatever was saved."""
+        self.checkpointed = True
+        options = _CHECKPOINT_OPTIONS.split()
+        return function(*args, **{key: kwargs[key] for key in kwargs if key not in options})
+
+    def _allow(self, message: str, tensors: list[Tensor]) -> bool:
+        """Prepare for the write to be recorded by autograd. False: it lands under `no_grad`."""
+        for tensor in tensors:
+            private.allow_rebase(tensor)
+        if _STALE_VIEW.search(message):
+            return True
+        target, base = tensors[0], private.base_of(tensors[0])
+        if base.is_leaf and base.requires_grad:
+            return self._allow_leaf(base, tensors[1:])
+        self.refusals.append(Refusal(self._ledger.calls, None, drops_gradient=True))
+        if private.is_view_of_function(target):
+            private.become(target, target.clone())
+        return self._keep
+
+    def _allow_leaf(self, leaf: Tensor, values: list[Tensor]) -> bool:
+        entry = self._ledger.track(leaf)
+        entry.history.refused = True
+        is_parameter = isinstance(leaf, nn.Parameter) or self._ledger.is_trained(leaf)
+        # `x[0] += 1` ends by writing x[0] to itself, which carries nothing new.
+        carries = any(v.requires_grad and private.base_of(v) is not leaf for v in values)
+        drops = carries and not is_parameter
+        index = next(i for i, other in enumerate(self._ledger.entries) if other is entry)
+        self.refusals.append(Refusal(self._ledger.calls, index, drops))
+        if drops and self._keep:
+            stand_in = leaf.detach().clone().requires_grad_()
+            self.stand_ins.set(leaf, stand_in)
+            self._ledger.track(stand_in).history.refused = True
+            leaf.requires_grad_(False).copy_(stand_in)
+            return True
+        return False
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    with unobserved():
+        return tensor.detach().clone()

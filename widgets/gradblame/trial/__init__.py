@@ -1,0 +1,7 @@
+"""Run a program and an edit of it, each in a process of its own, and judge the edit."""
+
+from gradblame.trial.job import Limits, Outcome
+from gradblame.trial.judge import Judge
+from gradblame.trial.launcher import warm_up
+
+__all__ = ["Judge", "Limits", "Outcome", "warm_up"]

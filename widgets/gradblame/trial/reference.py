@@ -1,0 +1,84 @@
+"""The runs of the unedited program that an edit is held against. Each is made when first needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from msgspec import structs
+
+from gradblame.model.trace import Plan, Refusal, Trace
+from gradblame.trial.job import Outcome
+from gradblame.trial.tolerance import Spread, spread_of
+
+
+class Reference:
+    def __init__(self, control: Outcome, run: Callable[[Plan, bool], Outcome]) -> None:
+        """`run(plan, afresh)` runs the unedited program, or remembers how that went."""
+        self._run = run
+        self.findings = control.findings
+        self.raised = control.is_autograd_error
+        self.fault = _fault(control)
+        self.plan = Plan(
+            "reference",
+            self.fault,
+            lift="" if self.fault is None else "no_grad",
+            # A checkpoint can be what cuts a graph, and then it must stay.
+            plain_checkpoints=not self.is_of("cut-graph"),
+        )
+        self.outcome = run(self.plan, False)
+        self.tempting: Trace | None = None
+        """A run that lands a refused write under `no_grad`, where that drops a gradient."""
+        if any(_drops(refusal, self.outcome.trace) for refusal in self.outcome.trace.refusals):
+            self.tempting = None if self.outcome.error else self.outcome.trace
+            self.plan = structs.replace(self.plan, lift="keep")
+            self.outcome = run(self.plan, False)
+
+    @property
+    def trace(self) -> Trace:
+        return self.outcome.trace
+
+    @property
+    def exists(self) -> bool:
+        """A run that ends in a later, other error still serves for the fault."""
+        if self.outcome.trouble:
+            return False
+        uses = (s for h in self.trace.histories for s in (*h.applied, *h.read))
+        return not self.outcome.error or any(s.at > (self.fault or 0) for s in uses)
+
+    def is_of(self, kind: str, *causes: str) -> bool:
+        first = self.findings[0] if self.findings else None
+        return first is not None and first.kind == kind and (not causes or first.cause in causes)
+
+    def plan_for_edit(self) -> Plan:
+        trace = self.trace if self.exists else self.tempting
+        if trace is None:
+            return Plan("edit", self.fault)
+        wanted = {history.name: len(history.updates) for history in trace.histories}
+        return Plan("edit", calls=len(trace.passes), wanted=None if trace.finished else wanted)
+
+    def finite_part(self) -> Spread:
+        """NaN equals nothing, so the reference is of use only up to its first."""
+        gradients = (s for h in self.trace.histories for s in h.applied or [*h.read, *h.left])
+        ends = (sample.at - 1 for sample in gradients if not math.isfinite(sample.norm))
+        return Spread(steady_until=min(ends, default=math.inf))
+
+    def spread(self, afresh: bool) -> Spread:
+        """`afresh`, since a program seeded by the clock agrees with itself for a while."""
+        twin = self._run(structs.replace(self.plan, jitter=True), afresh)
+        spread = Spread() if twin.trouble else spread_of(self.trace, twin.trace)
+        spread.steady_until = min(spread.steady_until, self.finite_part().steady_until)
+        return spread
+
+
+def _fault(control: Outcome) -> int | None:
+    faults = [finding.after_backwards for finding in control.findings]
+    if control.is_autograd_error:
+        faults.append(max(len(control.trace.passes) - 1, 0))
+    return max(faults, default=None)
+
+
+def _drops(refusal: Refusal, trace: Trace) -> bool:
+    """To fill a tensor from others, and then train it, is to initialise it."""
+    trained = refusal.target is not None and bool(trace.histories[refusal.target].applied)
+    return refusal.drops_gradient and not trained

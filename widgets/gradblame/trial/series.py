@@ -1,0 +1,101 @@
+"""Line two runs up: which tensor is which, and what each program used of it."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from gradblame.model.trace import History, Sample, Trace
+
+Quantity = Literal["gradient", "update", "buffer", "weights"]
+
+
+@dataclass
+class Series:
+    """One quantity of one tensor, use by use, in the reference and in another run."""
+
+    history: History
+    """The reference's, if it has the tensor."""
+    quantity: Quantity
+    reference: list[Sample]
+    other: list[Sample]
+    index: int | None
+    """In the reference's histories."""
+
+
+def line_up(reference: Trace, other: Trace, until: float = math.inf) -> list[Series]:
+    """What the reference did after `until` backward calls is left out."""
+    lined_up = []
+    for index, theirs in _pairs(reference.histories, other.histories):
+        ours = None if index is None else reference.histories[index]
+        history = ours or theirs
+        assert history
+        for quantity, wanted, found in _quantities(ours, theirs, reference.trains):
+            wanted = [sample for sample in wanted if sample.at <= until]
+            if wanted or found:
+                lined_up.append(Series(history, quantity, wanted, found, index))
+    return lined_up
+
+
+def _quantities(
+    ours: History | None, theirs: History | None, trains: bool
+) -> Iterator[tuple[Quantity, list[Sample], list[Sample]]]:
+    if any(history and history.kind == "buffer" for history in (ours, theirs)):
+        if ours:
+            yield "buffer", ours.values, theirs.values if theirs else []
+        return
+    if ours and theirs and (ours.applied or ours.updates):
+        yield "weights", ours.values[:1], theirs.values[:1]
+    wanted, found = _used(ours, trains), _used(theirs, trains)
+    if ours and ours.refused and not (ours.applied or ours.read or found):
+        wanted = []  # that it required grad at all may have been the mistake
+    yield "gradient", wanted, found
+    yield "update", ours.updates if ours else [], theirs.updates if theirs else []
+
+
+def _used(history: History | None, trains: bool) -> list[Sample]:
+    """In a program that trains, a gradient on a network that nobody trains is a leftover."""
+    if history is None:
+        return []
+    if history.applied:
+        return history.applied
+    if trains:
+        return history.read if history.kind == "leaf" else []
+    return sorted([*history.read, *history.left], key=lambda sample: sample.at)
+
+
+def _pairs(
+    ours: Sequence[History], theirs: Sequence[History]
+) -> list[tuple[int | None, History | None]]:
+    """By name, so that an added or moved layer upsets nothing; then by order of creation."""
+
+    def by_name(history: History) -> Hashable:
+        return history.kind == "buffer", history.name, history.shape
+
+    def by_use(history: History) -> Hashable:
+        return history.kind == "buffer", history.shape, bool(history.applied or history.read)
+
+    def by_shape(history: History) -> Hashable:
+        return history.kind == "buffer", history.shape
+
+    def by_name_alone(history: History) -> Hashable:
+        return history.kind == "buffer", history.name
+
+    matched: dict[int, int] = {}
+    keys: tuple[Callable[[History], Hashable], ...] = (by_name, by_use, by_shape, by_name_alone)
+    for key in keys:
+        taken, waiting = set(matched.values()), defaultdict(list)
+        for index in reversed(range(len(theirs))):
+            if index not in taken:
+                waiting[key(theirs[index])].append(index)
+        for index, history in enumerate(ours):
+            if index not in matched and waiting[key(history)]:
+                matched[index] = waiting[key(history)].pop()
+    taken = set(matched.values())
+    return [
+        *((i, theirs[matched[i]] if i in matched else None) for i in range(len(ours))),
+        *((None, history) for i, history in enumerate(theirs) if i not in taken),
+    ]

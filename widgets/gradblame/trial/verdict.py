@@ -1,0 +1,183 @@
+"""From the runs to one of five verdicts. docs/verdicts.md gives the rules, in this order."""
+
+from __future__ import annotations
+
+from gradblame.model.judgement import Judgement, Verdict
+from gradblame.trial import wording
+from gradblame.trial.evidence import Evidence
+from gradblame.trial.job import Outcome
+from gradblame.trial.reference import Reference
+from gradblame.trial.tolerance import Spread
+
+
+def decide(reference: Reference, edit: Outcome) -> Judgement:
+    if edit.trouble:
+        return Judgement("unchecked", f"The edited program {edit.trouble}.", notes=edit.notes)
+    if edit.error:
+        return Judgement("failing", _failure(reference, edit))
+    case = _Case(reference, edit)
+    verdict, reason = case.verdict()
+    results = case.evidence.results if reference.exists else []
+    return Judgement(verdict, reason, tuple(result.public() for result in results), case.notes())
+
+
+def _failure(reference: Reference, edit: Outcome) -> str:
+    findings = edit.findings
+    if not edit.is_autograd_error:
+        return f"The edited program {edit.error_line}."
+    if not (findings and findings[0].error):
+        return f"It still fails: the edited program {edit.error_line}."
+    if reference.is_of(findings[0].kind):
+        return f"PyTorch still raises its error: {wording.standing(findings[:1])}."
+    now = "another error" if reference.raised else "an error"
+    return f"PyTorch now raises {now}: {wording.standing(findings[:1])}."
+
+
+class _Case:
+    """An edit that ran without an error."""
+
+    def __init__(self, reference: Reference, edit: Outcome) -> None:
+        self._reference, self._edit = reference, edit
+        self._gone = "The error is gone" if reference.raised else "It runs"
+        self.evidence = Evidence(reference.trace, edit.trace, reference.finite_part())
+
+    def verdict(self) -> tuple[Verdict, str]:
+        if self._edit.findings:
+            return "masked", self._standing_finding()
+        if self._matches_tempting_fix():
+            return self._masked(
+                "autograd no longer sees the write, so the gradient that should pass through it "
+                f"is dropped{self._figure(': ')}"
+            )
+        if not self._reference.exists:
+            return self._without_reference()
+        if not self._covers_fault():
+            return "unchecked", (
+                "The unedited program's own gradient is NaN or infinite, "
+                "so there is nothing to compare the edit with."
+            )
+        if lost := self.evidence.lost_learning() or self._lost_write():
+            return self._masked(lost)
+        if self.evidence.differences:
+            spread = self._reference.spread(afresh=self.evidence.draws_differently())
+            self.evidence = Evidence(self._reference.trace, self._edit.trace, spread)
+        return self._compared()
+
+    def notes(self) -> tuple[str, ...]:
+        notes = []
+        trace = self._reference.trace
+        if self._reference.exists and self.evidence.results:
+            if not trace.finished or self.evidence.calls < len(trace.passes):
+                calls = wording.count(self.evidence.calls, "backward call")
+                notes.append(f"Only the first {calls} of the program were compared.")
+            if trace.checkpointed and any(history.kind == "buffer" for history in trace.histories):
+                notes.append("Buffers were not compared, since a checkpoint updates them twice.")
+        return tuple(notes)
+
+    def _masked(self, why: str) -> tuple[Verdict, str]:
+        if self._edit.exited:
+            return "masked", f"The edited program calls `exit()` at {self._edit.exited}, and {why}."
+        return "masked", f"{self._gone}, but {why}."
+
+    def _standing_finding(self) -> str:
+        findings = self._edit.findings
+        if findings[0].error:
+            return f"The error is only caught, and still happens: {wording.standing(findings)}."
+        figure = self._figure("")
+        return (
+            f"{self._gone}, but a fault that PyTorch does not report "
+            f"{'remains' if self._reference.findings else 'has come in'}: "
+            f"{wording.standing(findings)}.{figure and ' ' + wording.sentence(figure)}"
+        )
+
+    def _figure(self, lead: str) -> str:
+        if not (self._reference.exists and self.evidence.differences):
+            return ""
+        return lead + (
+            self.evidence.lost_learning() or wording.difference(self.evidence.differences[0])
+        )
+
+    def _matches_tempting_fix(self) -> bool:
+        tempting = self._reference.tempting
+        if tempting is None or (self._reference.exists and self.evidence.is_match):
+            return False
+        return Evidence(tempting, self._edit.trace, Spread()).is_match
+
+    def _lost_write(self) -> str:
+        """Losses are evidence only in a program that repeats."""
+        lost = self.evidence.lost_write()
+        repeats = lost and self._reference.spread(False).steady_until > (self._reference.fault or 0)
+        return lost if repeats else ""
+
+    def _without_reference(self) -> tuple[Verdict, str]:
+        outcome = self._reference.outcome
+        if outcome.trouble:
+            return "unchecked", f"With PyTorch's complaint lifted, the program {outcome.trouble}."
+        if "saved tensor hooks" in outcome.error:
+            return "unchecked", (
+                f"{self._gone}, but the gradient cannot be checked: `torch.func` does not allow "
+                "the saved-tensor hooks with which the reference is computed."
+            )
+        if not outcome.is_autograd_error:
+            return "unchecked", (
+                f"{self._gone}, but there is nothing to compare the edit with. Past the fault, "
+                f"the unedited program {outcome.error_line}."
+            )
+        if not Evidence(self._edit.trace, self._edit.trace, Spread()).is_match:
+            return self._masked("the program no longer computes any gradient")
+        tempting = self._reference.tempting
+        if tempting and (lost := Evidence(tempting, self._edit.trace, Spread()).lost_learning()):
+            return self._masked(lost)
+        return "changed", (
+            f"{self._gone}, and no fault is left. The unedited program has no gradient at all to "
+            "compare with, so check that this one is what you meant."
+        )
+
+    def _covers_fault(self) -> bool:
+        return self.evidence.spread.steady_until > (self._reference.fault or 0)
+
+    def _compared(self) -> tuple[Verdict, str]:
+        evidence, reference = self.evidence, self._reference
+        steady_until = evidence.spread.steady_until
+        needed = min((reference.fault or 0) + 4, len(reference.trace.passes))
+        if evidence.differences and self._covers_fault():
+            return self._changed()
+        if evidence.spread.network and steady_until < needed:
+            return "unchecked", (
+                "The program does not repeat: two seeded runs of it, unedited, give "
+                f"{wording.names([evidence.spread.network])} different gradients. Look for a seed "
+                "taken from the clock, a thread, or data that changes between runs."
+            )
+        if reference.is_of("cut-graph"):
+            return self._masked("the gradient that was cut off is still missing")
+        if reference.is_of("stray-gradient", "twice", "foreign") and evidence.is_match:
+            return self._masked("it trains exactly as before, with the stray gradient in it")
+        if not evidence.is_match:
+            return "unchecked", (
+                "There was nothing to compare: the unedited program computes no gradient "
+                "other than zero."
+            )
+        whose = "the unedited program's" if reference.fault is None else "the true ones"
+        calls = wording.count(evidence.calls, "backward call")
+        fixed = "" if reference.fault is None else "The fault is gone, and "
+        return "verified", wording.sentence(
+            f"{fixed}{wording.agreement(evidence.results)} equal {whose} over {calls}"
+        )
+
+    def _changed(self) -> tuple[Verdict, str]:
+        evidence, reference = self.evidence, self._reference
+        first = evidence.differences[0]
+        if reference.is_of("cut-graph"):
+            first = next((result for result in evidence.differences if result.new), first)
+            cause = (
+                "That is expected of a mended cut: the unedited program never had that gradient."
+            )
+            cause = cause if first.quantity == "gradient" else evidence.cause()
+        elif reference.is_of("stray-gradient") and first.quantity == "gradient":
+            cause = "That is expected: the unedited program applied the stray gradient too."
+        else:
+            cause = evidence.cause()
+        lead = "It runs" if reference.fault is None else "The fault is gone"
+        return "changed", (
+            f"{lead}, but the computation has changed: {wording.difference(first)}. {cause}".strip()
+        )

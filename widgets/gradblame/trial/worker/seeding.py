@@ -1,0 +1,41 @@
+"""Make a program repeat, even if it seeds nothing."""
+
+from __future__ import annotations
+
+import os
+import random
+from typing import Any
+
+import numpy as np
+import torch
+
+_SEED = 0
+
+
+def seed_everything() -> None:
+    random.seed(_SEED)
+    np.random.seed(_SEED)
+    torch.manual_seed(_SEED)
+    torch.backends.cudnn.deterministic = True
+    _fix_fresh_entropy()
+
+
+def _fix_fresh_entropy() -> None:
+    """`default_rng()`, Gymnasium's `reset()` and `Random()` ask the system, whatever was seeded.
+
+    Each source has a stream of its own, so that drawing from one does not move another.
+    """
+    urandom, system, seeds, torch_seeds = (random.Random(_SEED + n) for n in range(1, 5))
+    seed = random.Random.seed
+
+    def seed_random(generator: random.Random, a: Any = None, version: int = 2) -> None:
+        seed(generator, seeds.getrandbits(64) if a is None else a, version)
+
+    def seed_torch() -> int:
+        return torch.manual_seed(torch_seeds.getrandbits(63)).initial_seed()
+
+    os.urandom = urandom.randbytes
+    vars(random)["_urandom"] = system.randbytes  # behind `secrets`, and so behind NumPy
+    random.Random.seed = seed_random  # type: ignore[method-assign, assignment]
+    random.seed = vars(random)["_inst"].seed
+    torch.seed = torch.random.seed = seed_torch
