@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradblame.view import graphviz_runner, metrics
-from gradblame.view.scene import Scene
+from gradblame.view.scene import Link, Scene
 
 Point = tuple[float, float]
 MARGIN = 14
@@ -57,8 +57,16 @@ def _outline(scene: Scene) -> str:
         tail, head = (link.head, link.tail) if link.upward else (link.tail, link.head)
         size = f'width="{metrics.label_width(link.label)}" height="{metrics.LABEL_HEIGHT}"'
         room = f' label=<<table {size} fixedsize="true"><tr><td></td></tr></table>>'
-        lines.append(f"{number[tail]} -> {number[head]} [id={index}{room if link.label else ''}]")
+        attributes = f"id={index} weight={_weight(scene, link)}{room if link.label else ''}"
+        lines.append(f"{number[tail]} -> {number[head]} [{attributes}]")
     return "\n".join([*lines, "}"])
+
+
+def _weight(scene: Scene, link: Link) -> int:
+    """Keeps the ops in a straight line, and each leaf next to the op that uses it."""
+    if link.kind == "write":
+        return 1
+    return 8 if scene.boxes[link.tail].kind in ("call", "fold") else 2
 
 
 def _read(scene: Scene, placed: dict[str, Any]) -> Layout:

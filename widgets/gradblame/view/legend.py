@@ -8,10 +8,10 @@ from gradblame.view.scene import Scene
 SWATCH = (30, 18)
 
 _BOXES = {
-    "call": "operation, with what it saved",
-    "leaf": "leaf tensor",
+    "call": "op and what it saved",
+    "leaf": "leaf",
     "value": "saved tensor",
-    "fold": "folded nodes",
+    "fold": "folded",
     "culprit": "guilty line",
 }
 
@@ -20,7 +20,7 @@ def legend_of(scene: Scene) -> list[tuple[str, str]]:
     """Pairs of SVG elements, which fit `SWATCH`, and their meaning."""
     kinds = {box.kind for box in scene.boxes.values()}
     entries = [
-        (f'<g class="gb-{kind}" transform="translate(1 2)">{svg.outline(kind, 25, 12)}</g>', words)
+        (f'<g class="gb-{kind}" transform="translate(1 2)">{svg.outline(kind, 22, 11)}</g>', words)
         for kind, words in _BOXES.items()
         if kind in kinds
     ]

@@ -116,18 +116,28 @@ def _add_leaves(subject: Subject, scene: Scene) -> None:
             continue
         drawn = [user for user in users if user not in folds]
         shared = len(drawn) <= MOST_LINKS_FROM_A_LEAF
-        apart = leaf.id if leaf.id in victims else marked.get(leaf.id)
+        alone = leaf.id in victims and not leaf.module  # a weight and its bias stay together
+        apart = leaf.id if alone else marked.get(leaf.id)
         for takers in [tuple(drawn)] if shared else [(user,) for user in drawn]:
             groups.setdefault((takers, apart), []).append(leaf)
     for (takers, _), leaves in groups.items():
-        box = scene.add(_leaf_box(leaves, takers))
+        box = scene.add(_leaf_box(leaves, takers, victims))
         scene.box_of.update(dict.fromkeys(box.nodes, box.id))
         for taker in takers:
             scene.join(Link(box.id, taker))
 
 
-def _leaf_box(leaves: list[Node], takers: tuple[str, ...]) -> Box:
-    rows = [Row(words.node_title(one), words.shape_text(one.output), "title") for one in leaves]
+def _leaf_box(leaves: list[Node], takers: tuple[str, ...], victims: set[int]) -> Box:
+    leaves = sorted(leaves, key=lambda leaf: leaf.id not in victims)
+    stressed = victims if leaves[0].id in victims else {leaf.id for leaf in leaves}
+    rows = [
+        Row(
+            words.node_title(leaf),
+            words.shape_text(leaf.output),
+            "title" if leaf.id in stressed else "saved",
+        )
+        for leaf in leaves
+    ]
     if len(rows) > MOST_ROWS:
         rows[MOST_ROWS - 1 :] = [Row(f"and {len(rows) - MOST_ROWS + 1:,} more leaves")]
     box_id = "-".join([f"leaf-{leaves[0].id}-{len(leaves)}", *takers])

@@ -34,8 +34,9 @@ def outline(kind: str, width: float, height: float) -> str:
     """Each kind of box has a shape of its own, so that colour never stands alone."""
     size = f'width="{width:g}" height="{height:g}"'
     if kind == "culprit":
-        corners = f"10,0 {width - 10:g},0 {width:g},{height / 2:g} {width - 10:g},{height:g}"
-        return f'<polygon class="gb-shape" points="{corners} 10,{height:g} 0,{height / 2:g}"/>'
+        point, middle = min(10, height / 3), height / 2
+        path = f"M0 {middle:g}L{point:g} 0H{width - point:g}L{width:g} {middle:g}"
+        return f'<path class="gb-shape" d="{path}L{width - point:g} {height:g}H{point:g}z"/>'
     radius = min(13, height / 2) if kind in ("leaf", "value") else 3
     behind = f'<rect class="gb-stack" x="4" y="4" {size} rx="3"/>' if kind == "fold" else ""
     return f'{behind}<rect class="gb-shape" {size} rx="{radius:g}"/>'

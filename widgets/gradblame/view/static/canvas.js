@@ -50,7 +50,12 @@ export class Canvas {
       text: part.querySelector(".gb-remark")?.textContent,
     }));
     for (const part of all("[role=button]")) part.setAttribute("tabindex", -1);
-    fill(this.element, view.svg ? svg : h("p.gb-empty", {}, "There is no graph to draw."));
+    fill(
+      this.element,
+      view.svg ? svg : h("p.gb-empty", {}, "There is no graph to draw."),
+      h("span.gb-more.gb-more-above", {}, "↑ drag for more"),
+      h("span.gb-more.gb-more-below", {}, "↓ drag for more"),
+    );
     this.element.style.minHeight = `${clamp(view.size[1], ...HEIGHTS)}px`;
     this.camera.attach(svg.firstChild, view.size);
     this.camera.open((onto ?? view.focus).map((group) => group.map((id) => view.areas[id]).map(area)));

@@ -1,0 +1,102 @@
+import inspect
+import sys
+
+import pytest
+
+from gradblame.view import assets
+from gradblame.view.export import to_html
+from gradblame.view.page import pages_of, to_json
+from gradblame.view.staging import stage
+from gradblame.view.subject import subjects_of
+from support.diagnoses import DDPG, LARGE, case, diagnose, large
+
+
+def subject_of(diagnosis):
+    return subjects_of(diagnosis)[0]
+
+
+def folds(scene):
+    return [box for box in scene.boxes.values() if box.kind == "fold"]
+
+
+def titles(boxes):
+    return [f"{box.rows[0].name} {box.rows[0].remark}".strip() for box in boxes]
+
+
+def test_the_faulty_module_is_open_and_the_other_folded():
+    scene = stage(subject_of(case(DDPG)))
+    assert titles(folds(scene)) == ["actor"]
+    assert "critic.4: linear AddmmBackward0" in titles(scene.boxes.values())
+
+
+def test_repeated_steps_fold_around_the_faulty_one():
+    counts = [box.rows[0].remark for box in folds(stage(subject_of(large("rnn"))))]
+    assert counts == ["× 1,199", "× 800"]
+
+
+def test_like_layers_fold_together():
+    scene = stage(subject_of(large("transformer")))
+    assert "model.layers.0 … 6 × 7" in titles(folds(scene))
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_a_large_graph_is_small_on_the_page(name):
+    diagnosis = large(name)
+    [page] = pages_of(subjects_of(diagnosis))
+    assert len(page.panels[0].view.areas) < 45
+    assert page.panels[0].view.note == ""
+    assert len((to_json(page) + assets.script() + assets.stylesheet()).encode()) < 1_000_000
+    assert len(to_html(diagnosis).encode()) < 1_000_000
+
+
+@pytest.mark.parametrize("name", ["resnet50", "transformer"])
+def test_every_node_can_be_unfolded_and_no_edge_is_lost(name):
+    subject, opened = subject_of(large(name)), []
+    while closed := folds(scene := stage(subject, opened)):
+        assert set(scene.box_of) == {node.id for node in subject.graph.nodes}
+        assert not {box.id for box in closed} & set(opened)
+        opened += [box.id for box in closed]
+    for node in subject.graph.nodes:
+        for source in node.inputs:
+            tail, head = scene.box_of[source], scene.box_of[node.id]
+            assert tail == head or f"{tail}>{head}" in scene.links
+
+
+def test_a_revealed_node_leaves_its_fold():
+    subject = subject_of(large("rnn"))
+    scene = stage(subject, reveal=[1000])
+    assert scene.boxes[scene.box_of[1000]].kind == "call"
+    assert len(scene.boxes) < 30
+
+
+def test_a_thousand_broken_edges_open_one_step():
+    diagnosis = diagnose("""\
+import torch
+weight = torch.ones(3, requires_grad=True)
+state = torch.ones(3, requires_grad=True)
+for _ in range(1000):
+    state = (state * weight).tanh()
+with torch.no_grad():
+    weight += 1
+state.sum().backward()
+""")
+    scene = stage(subject_of(diagnosis))
+    [fold] = folds(scene)
+    assert [fold.rows[0].remark, fold.rows[-1].name] == ["× 999", "999 broken edges inside"]
+
+
+def test_a_long_graph_without_any_pattern_still_folds():
+    lines = ["import torch", "x = torch.ones(2, requires_grad=True)"]
+    diagnosis = diagnose("\n".join([*lines, *["x = x.sin()"] * 400, "x.sum().backward()"]))
+    assert 1 < len(stage(subject_of(diagnosis)).boxes) < 30
+
+
+def test_nothing_recurses_over_the_graph():
+    subjects = subjects_of(large("rnn"))
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(len(inspect.stack()) + 60)
+    try:
+        [page] = pages_of(subjects)
+    finally:
+        sys.setrecursionlimit(limit)
+    assert page.panels[0].view.svg

@@ -1,0 +1,208 @@
+"""The exported page, from file://. It is the widget's own code, with no kernel behind it."""
+
+# ruff: noqa: F811
+import pytest
+from playwright.sync_api import expect
+
+from gradblame.view.export import to_html
+from support.browser import browser, page  # noqa: F401
+from support.diagnoses import (
+    AWKWARD,
+    DDPG,
+    LARGE,
+    ONE_OF_EACH_KIND,
+    case,
+    diagnose,
+    large,
+    with_awkward_names,
+)
+from support.widget import DRAWN, box, broken_edges, flaws, press, serious_violations
+
+pytestmark = pytest.mark.browser
+
+TWO_FAULTS = """\
+import torch
+weight = torch.ones(3, requires_grad=True)
+first, second = weight.exp(), weight.tanh()
+loss = first.sum() + second.sum()
+first += 1
+second *= 2
+loss.backward()
+"""
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    """Opens a diagnosis. Any script error, and any request for another file, fails the test."""
+    path, trouble = tmp_path / "report.html", []
+    local = (path.as_uri(), "blob:", "data:")
+    page.on("pageerror", trouble.append)
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on("request", lambda request: request.url.startswith(local) or trouble.append(request.url))
+
+    def opened(diagnosis):
+        path.write_text(to_html(diagnosis), encoding="utf-8")
+        page.goto(path.as_uri())
+        page.wait_for_selector(DRAWN)
+        return page.locator(DRAWN)
+
+    yield opened
+    assert trouble == []
+
+
+def marked_line(widget):
+    return widget.locator(".gb-source-line[aria-current]")
+
+
+def placement(widget):
+    return widget.locator(".gb-canvas svg > g").evaluate(
+        "(world) => { const { a, e, f } = world.getCTM(); return { scale: a, x: e, y: f }; }"
+    )
+
+
+def resize(page, width):
+    page.set_viewport_size({"width": width, "height": 1100})
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+@pytest.mark.parametrize("name", [*ONE_OF_EACH_KIND.values(), *LARGE])
+def test_it_opens_on_the_fault_with_nothing_overlapping(show, page, name):
+    widget = show(large(name) if name in LARGE else case(name))
+    expect(widget.locator(".gb-source-line[data-role=blame]")).to_be_in_viewport()
+    for width in (1280, 1000, 700):
+        resize(page, width)
+        assert flaws(widget) == [], width
+
+
+def test_the_source_marks_the_three_lines(show):
+    lines = show(case(DDPG)).locator(".gb-source-line[data-role]")
+    marked = lines.evaluate_all("(all) => all.map((one) => [one.dataset.role, one.dataset.line])")
+    assert marked == [["saved", "18"], ["blame", "23"], ["needed", "26"]]
+
+
+def test_scrubbing_breaks_the_edges_at_the_write(show, page):
+    widget = show(case(DDPG))
+    labels = widget.locator(".gb-label")
+    press(widget, "Replay")
+    expect(broken_edges(widget)).to_have_count(0)
+    expect(box(widget, "critic.4: linear")).to_contain_class("is-future")
+
+    press(widget, "critic.4.weight: saved v1")
+    expect(labels).to_have_text(["saved v1 · now v1"] * 3)
+    expect(marked_line(widget)).to_have_attribute("data-line", "18")
+
+    press(widget, "critic.4.weight: written")
+    expect(broken_edges(widget)).to_have_count(3)
+    expect(labels).to_have_text(["saved v1 · now v2"] * 3)
+    expect(marked_line(widget)).to_have_attribute("data-line", "23")
+    page.keyboard.press(",")
+    expect(broken_edges(widget)).to_have_count(0)
+
+    widget.get_by_role("slider").press("End")
+    widget.get_by_role("slider").press("ArrowLeft")
+    expect(widget.locator(".gb-caption")).to_contain_text("raises")
+    expect(marked_line(widget)).to_have_attribute("data-line", "26")
+    expect(box(widget, "critic.5: tanh")).to_contain_text("freed")
+    expect(box(widget, "critic.3: relu")).not_to_contain_text("freed")
+
+
+def test_a_box_marks_its_line_and_a_line_its_boxes(show):
+    widget = show(case(DDPG))
+    box(widget, "critic.3: relu").click()
+    expect(marked_line(widget)).to_have_attribute("data-line", "18")
+    expect(widget.locator(".gb-inspector")).to_contain_text("only where its own output is positive")
+    widget.locator(".gb-source-line[data-line='23']").click()
+    expect(widget.locator(".is-selected")).to_contain_text("critic_optimizer.step()")
+
+
+def test_an_edge_tells_of_its_tensor(show):
+    widget = show(case(DDPG))
+    widget.get_by_role("button", name="broken edge from critic.4.weight").locator("rect").click()
+    for fact in ("[128, 1], float32", "view of", "critic.4.weight", "line 23 (v1 → v2)"):
+        expect(widget.locator(".gb-inspector")).to_contain_text(fact)
+
+
+def test_a_fold_opens_on_a_click_and_closes_again(show):
+    widget = show(large("rnn"))
+    press(widget, "Fit")
+    box(widget, "× 1,199").click()
+    expect(box(widget, "× 1,198")).to_have_count(1)
+    press(widget, "Fold back")
+    expect(box(widget, "× 1,199")).to_be_in_viewport()
+
+
+def test_search_finds_what_is_folded_away(show):
+    widget = show(case(DDPG))
+    search = widget.get_by_role("searchbox")
+    search.fill("no such name")
+    expect(widget.locator(".gb-hits")).to_contain_text("Nothing")
+    search.fill("actor.2.weight")
+    search.press("Enter")
+    expect(widget.locator(".gb-leaf.is-selected")).to_contain_text("actor.2.weight")
+    expect(widget.locator(".gb-leaf.is-selected")).to_be_in_viewport()
+
+
+def test_the_keyboard_reaches_boxes_edges_and_folds(show, page):
+    widget = show(case(DDPG))
+    widget.locator(".gb-canvas").press("ArrowDown")
+    expect(box(widget, "critic.4: linear")).to_be_focused()
+    page.keyboard.press("ArrowUp")
+    expect(widget.get_by_role("button", name="broken edge from critic.4.weight")).to_be_focused()
+    for _ in range(30):
+        page.keyboard.press("ArrowUp")
+    expect(widget.locator(".gb-box.gb-fold")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(box(widget, "actor.0: linear")).to_have_count(1)
+    page.keyboard.press("Backspace")
+    expect(box(widget, "actor.0: linear")).to_have_count(0)
+    widget.locator(".gb-source").press("ArrowDown")
+    expect(marked_line(widget)).to_have_attribute("data-line", "18")
+
+
+def test_it_pans_and_zooms_but_the_wheel_scrolls_the_page(show, page):
+    page.set_viewport_size({"width": 1100, "height": 500})
+    widget = show(case(DDPG))
+    start = placement(widget)
+    page.mouse.move(300, 300)
+    page.mouse.down()
+    page.mouse.move(340, 330, steps=3)
+    page.mouse.up()
+    dragged = placement(widget)
+    assert (dragged["x"] - start["x"], dragged["y"] - start["y"]) == pytest.approx((40, 30), abs=1)
+    expect(widget.locator(".is-selected")).to_have_count(0)
+
+    page.mouse.wheel(0, 100)
+    page.wait_for_function("scrollY > 0")
+    assert placement(widget) == dragged
+    press(widget, "Zoom in")
+    assert placement(widget)["scale"] == pytest.approx(1.25 * start["scale"])
+
+
+def test_a_list_moves_between_findings(show):
+    widget = show(diagnose(TWO_FAULTS))
+    for code, line in (("first += 1", 5), ("second *= 2", 6)):
+        press(widget, f"overwritten, line {line}")
+        expect(widget.locator(".gb-box.gb-culprit")).to_contain_text(code)
+        expect(widget.locator(".gb-source-line[data-role=blame]")).to_contain_text(code)
+
+
+@pytest.mark.parametrize(("theme", "ground"), [("light", "255, 255, 255"), ("dark", "27, 30, 35")])
+def test_both_themes_pass_axe(show, page, theme, ground):
+    page.emulate_media(color_scheme=theme)
+    widget = show(diagnose(TWO_FAULTS))
+    expect(widget).to_have_css("background-color", f"rgb({ground})")
+    assert serious_violations(widget) == []
+    widget = show(case(DDPG))
+    box(widget, "critic.4: linear").click()
+    widget.get_by_role("searchbox").fill("critic")
+    assert serious_violations(widget) == []
+
+
+def test_names_stay_text(show):
+    widget = show(with_awkward_names())
+    widget.locator(".gb-box.gb-leaf").click()
+    press(widget, "Replay")
+    for part in (".gb-headline", ".gb-file", ".gb-text", ".gb-inspector", ".gb-caption"):
+        expect(widget.locator(part)).to_contain_text(AWKWARD[:-2])
+    assert widget.page.locator("#x").count() == 0
+    assert flaws(widget) == []

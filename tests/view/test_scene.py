@@ -1,0 +1,120 @@
+import pytest
+import torch
+from gradblame.session import explain_tensor
+
+from gradblame.view.changes import compare
+from gradblame.view.culprits import CULPRIT
+from gradblame.view.page import pages_of
+from gradblame.view.staging import stage
+from gradblame.view.subject import subjects_of
+from support.diagnoses import DDPG, ONE_OF_EACH_KIND, case, diagnose
+
+EXP = """\
+import torch
+weight = torch.ones(3, requires_grad=True)
+hidden = weight.exp()
+alias = hidden[:2]
+alias += 1
+loss = hidden.sum()
+loss.backward()
+"""
+
+
+def panel_of(diagnosis):
+    return pages_of(subjects_of(diagnosis))[0].panels[0]
+
+
+@pytest.mark.parametrize(("kind", "name"), ONE_OF_EACH_KIND.items())
+def test_each_kind_draws_its_guilty_line_and_a_labelled_edge(kind, name):
+    subject = subjects_of(case(name))[0]
+    scene = stage(subject)
+    assert subject.finding.kind == kind
+    assert scene.boxes[CULPRIT].rows[1].remark == f"line {subject.finding.blame.line}"
+    assert [link for link in scene.links.values() if link.kind == "broken" and link.label]
+    assert CULPRIT in scene.focus[0]
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH_KIND.values())
+def test_each_box_has_a_moment_and_the_guilty_one_is_on_its_line(name):
+    diagnosis = case(name)
+    view = panel_of(diagnosis).view
+    moments = view.timeline.moments
+    assert {box for moment in moments for box in moment.active} == set(view.areas)
+    guilty = next(moment for moment in moments if CULPRIT in moment.active)
+    assert guilty.site.line == diagnosis.findings[0].blame.line
+    assert guilty.breaks
+
+
+def test_a_step_breaks_three_edges():
+    scene = stage(subjects_of(case(DDPG))[0])
+    broken = [link for link in scene.links.values() if link.kind == "broken"]
+    names = {scene.boxes[link.tail].rows[0].name for link in broken}
+    assert names == {"critic.0.weight", "critic.2.weight", "critic.4.weight"}
+    assert {link.label for link in broken} == {"saved v1 · now v2"}
+    assert scene.boxes[CULPRIT].rows[0].name == "critic_optimizer.step()"
+
+
+def test_a_lane_goes_saved_written_needed():
+    timeline = panel_of(case(DDPG)).view.timeline
+    lane = timeline.lanes[0]
+    assert lane.name == "critic.4.weight"
+    assert [timeline.moments[stop.moment].site.line for stop in lane.stops] == [18, 23, 26]
+    assert lane.stops[-1].moment == len(timeline.moments) - 1
+
+
+def test_the_inspector_tells_why_a_value_is_needed_and_who_wrote_it():
+    details = panel_of(diagnose(EXP)).view.details
+    [section] = next(one for key, one in details.items() if ">" in key).sections
+    facts = dict(section.facts)
+    assert section.why == "The gradient of `exp` is its own output."
+    assert facts["shape"] == "[3], float32, cpu"
+    assert facts["leaf"].startswith("no")
+    assert "at line 5 (v0 → v1)" in facts["writes"]
+
+
+def test_an_unwatched_graph_says_what_is_unknown():
+    hidden = torch.ones(3, requires_grad=True).exp()
+    loss = hidden.sum()
+    hidden.detach().add_(1)
+    view = panel_of(explain_tensor(loss)).view
+    assert "unknown line" in view.svg
+    assert "saved v0 · now v1" in view.svg
+    assert "Nobody watched" in view.timeline.note
+    assert "unknown" in view.timeline.moments[-1].text
+
+
+def test_a_healthy_graph_says_so():
+    panel = panel_of(diagnose(EXP.replace("alias += 1", "")))
+    assert panel.kind == "healthy"
+    assert "is-broken" not in panel.view.svg
+    assert "saved v0 · now v0" in panel.view.svg
+
+
+def test_a_run_without_a_graph_has_a_page():
+    panel = panel_of(diagnose("x = 1"))
+    assert panel.view.svg == ""
+    assert "no graph" in panel.title
+
+
+def tagged(subject):
+    return {(subject.graph.nodes[node].op, tag) for node, tag in subject.tags.items()}
+
+
+def test_an_edit_tags_what_came_went_and_was_mended():
+    edited = diagnose(EXP.replace("alias += 1", "hidden = hidden.cos()"))
+    before, [after] = compare(subjects_of(diagnose(EXP))[0], edited)
+    assert tagged(after) == {("CosBackward0", "new"), ("ExpBackward0", "mended")}
+    assert {tag for _, tag in tagged(before)} == {"gone"}
+
+
+def test_after_an_edit_the_same_loss_is_shown_first():
+    _, [after, *others] = compare(subjects_of(case(DDPG))[0], case(DDPG, "fixed.py"))
+    assert after.graph.nodes[after.graph.roots[0]].output.name == "actor_loss"
+    assert len(others) == 1
+
+
+def test_a_hidden_fault_is_never_called_mended():
+    edited = diagnose(EXP.replace("alias += 1", "hidden.data.add_(1)"))
+    _, [after] = compare(subjects_of(diagnose(EXP))[0], edited)
+    assert after.finding.kind == "silent-overwrite"
+    assert "mended" not in after.tags.values()
