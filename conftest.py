@@ -12,8 +12,16 @@ PICTURES = ("text/html", "image/svg+xml")
 
 
 def pytest_configure(config):
-    if getattr(config.option, "nbval", False) and not config.option.nbval_sanitize_with:
-        config.option.nbval_sanitize_with = str(SANITIZE)
+    if getattr(config.option, "nbval", False):
+        from nbval.kernel import RunningKernel
+
+        config.option.nbval_sanitize_with = config.option.nbval_sanitize_with or str(SANITIZE)
+        RunningKernel.execute_cell_input = execute_and_count
+
+
+def execute_and_count(kernel, source, allow_stdin=None):
+    """Run a cell as Jupyter does. nbval's own way numbers every cell 1, and reports name cells."""
+    return kernel.kc.execute(source, allow_stdin=allow_stdin, stop_on_error=False)
 
 
 def pytest_collectstart(collector):
