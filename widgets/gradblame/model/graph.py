@@ -43,6 +43,8 @@ class Saved(Struct, frozen=True, omit_defaults=True):
     """The node that made the value: the node itself for its result, None for a constant."""
     write: int | None = None
     """Index in `Graph.writes` of the write that broke it."""
+    hooked: bool = False
+    """Saved under a checkpoint or another saved-tensor hook."""
 
 
 class Node(Struct, frozen=True, omit_defaults=True):
@@ -84,6 +86,8 @@ class Write(Struct, frozen=True, omit_defaults=True):
     """Why the version did not move: ".data", "fused=True", "NumPy", "running statistics"."""
     refused: bool = False
     """PyTorch raised instead of writing."""
+    recorded: bool = False
+    """The write is itself a node of some graph."""
 
 
 class Backward(Struct, frozen=True, omit_defaults=True):
@@ -94,6 +98,8 @@ class Backward(Struct, frozen=True, omit_defaults=True):
     retains: bool = False
     stopped_at: int | None = None
     """The node at which it raised."""
+    is_grad: bool = False
+    """`torch.autograd.grad`, which returns the gradients and fills no `.grad`."""
 
 
 class Mark(Struct, frozen=True, omit_defaults=True):

@@ -1,0 +1,196 @@
+"""One call of the autograd engine: what the graph held before it, and what became of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from gradblame.model.events import BackwardEnded, Cut, DeadTerm, Snapshot
+from gradblame.model.messages import kind_of
+from gradblame.record import private
+from gradblame.record.cuts import Cuts
+from gradblame.record.scene import Scene, picture
+from gradblame.record.history import Origin
+from gradblame.record.hooked import Guard, HookedSaves
+from gradblame.record.leaves import Leaves
+from gradblame.record.private import Node
+from gradblame.record.silent import SilentCheck
+from gradblame.record.slots import Slots, needed_for, node_of, read_slots, walk
+from gradblame.record.stacks import Place
+from gradblame.record.state import State
+from gradblame.record.tensor_map import tensors_in
+
+MOST_HEALTHY_GRAPHS = 6
+_MOST_LINES = 2000
+
+
+class Request(NamedTuple):
+    """The engine's arguments."""
+
+    outputs: Sequence[Any]
+    keep_graph: bool
+    create_graph: bool
+    inputs: Sequence[Any]
+    accumulates: bool
+
+    @classmethod
+    def of(cls, outputs: Sequence[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
+        given = dict(zip(private.ENGINE_ARGUMENTS, args, strict=False)) | kwargs
+        return cls(
+            outputs,
+            bool(given.get("keep_graph")),
+            bool(given.get("create_graph")),
+            given.get("inputs") or (),
+            bool(given.get("accumulate_grad", True)),
+        )
+
+
+@dataclass(slots=True)
+class Run:
+    request: Request
+    scene: Scene
+    running: list[Node]
+    """The nodes that this call will run."""
+    sequences: list[int]
+    leaves: list[torch.Tensor]
+    wants_picture: bool
+    silent: SilentCheck | None = None
+    cuts: tuple[Cut, ...] | None = None
+    dead_terms: tuple[DeadTerm, ...] = ()
+
+
+class Backwards:
+    def __init__(
+        self, state: State, leaves: Leaves, cuts: Cuts, hooked: HookedSaves, guard: Guard
+    ) -> None:
+        self._state, self._leaves, self._cuts, self._hooked = state, leaves, cuts, hooked
+        self._guard = guard
+        self._outer: Origin | None = None
+        self._last_run: dict[Place, int] = {}
+        self._pictured: set[Place] = set()
+        self._silent_pictures: dict[tuple[Any, ...], Snapshot] = {}
+
+    def picture_afresh(self) -> None:
+        self._pictured.clear()
+        self._silent_pictures.clear()
+
+    def before(self, request: Request) -> Run:
+        state = self._state
+        if state.backward_depth and self._outer is not None:
+            origin = self._outer
+        else:
+            place = state.stacks.here("backward" if request.accumulates else "grad")
+            origin = self._outer = Origin(place, state.history.add(place))
+            self._hooked.found_stale, self._hooked.failed = False, None
+            state.claimed = None
+        roots = [root for root in map(node_of, request.outputs) if root is not None]
+        nodes = walk(roots)
+        running = needed_for(nodes, request.inputs) if request.inputs else nodes
+        sequences = list(map(private.sequence_of, running))
+        leaves = []
+        if request.accumulates:
+            pairs = zip(running, sequences, strict=True)
+            leaves = [node.variable for node, number in pairs if number == private.LEAF_SEQUENCE]
+            self._leaves.find_cleared(leaves)
+        first = state.deep and not state.backward_depth and origin.place not in self._pictured
+        wants_picture = first and len(self._pictured) < MOST_HEALTHY_GRAPHS
+        scene = Scene(origin, roots, nodes, request.keep_graph, request.accumulates)
+        run = Run(request, scene, running, sequences, leaves, wants_picture)
+        doubtful = min(sequences, default=private.LEAF_SEQUENCE) < state.doubtful_below
+        if wants_picture or doubtful or state.backward_depth:
+            scene.slots = read_slots(running, state)
+            run.silent = SilentCheck(state, self._guard)
+            run.silent.arm(scene.slots, self._recomputed_time())
+        if state.deep and not state.backward_depth:
+            run.cuts, run.dead_terms = self._cuts.reaching(request.outputs, origin.place, sequences)
+        return run
+
+    def after(self, run: Run, result: Any, error: BaseException | None) -> None:
+        state, request = self._state, run.request
+        place, time = run.scene.origin
+        assert time is not None
+        nested = state.backward_depth > 0
+        if run.silent is not None:
+            run.silent.disarm()
+        message = self._new_message(error)
+        snapshot = self._snapshot(run, message)
+        if not request.keep_graph and not nested:
+            state.history.add_freeing(place, time, self._freed(run) if error else run.sequences)
+        state.doubt_graphs()
+        deposits = () if error else self._leaves.note_deposits(run.leaves, time)
+        if request.create_graph and error is None:
+            self._tag_new_nodes(run, result)
+        if request.accumulates:
+            self._cuts.note_deposit()
+        previous = self._last_run.get(place)
+        if not nested:
+            state.backward_calls += 1
+            if len(self._last_run) > _MOST_LINES:
+                self._last_run.clear()
+            self._last_run[place] = time
+        losses = tensors_in(request.outputs)
+        state.emit(
+            BackwardEnded(
+                state.stacks.site(place),
+                time,
+                request.accumulates,
+                nested,
+                deposits,
+                message,
+                snapshot,
+                previous,
+                run.scene.loss_name(state) if message or run.cuts else "",
+                bool(losses) and all(loss.is_leaf for loss in losses),
+                run.cuts,
+                run.dead_terms,
+            )
+        )
+
+    def _new_message(self, error: BaseException | None) -> str:
+        """Empty for an error that a nested call has already reported."""
+        if not isinstance(error, RuntimeError) or kind_of(str(error)) is None:
+            return ""
+        return str(error) if self._state.claim(error) else ""
+
+    def _recomputed_time(self) -> int | None:
+        node = private.running_node() if self._state.backward_depth else None
+        if node is None or "Checkpoint" not in node.name():
+            return None
+        return self._state.history.origin_of(node).time
+
+    def _snapshot(self, run: Run, message: str) -> Snapshot | None:
+        scene = run.scene
+        silent = self._hooked.found_stale or (run.silent is not None and run.silent.confirmed)
+        if not (message or silent or run.wants_picture):
+            return None
+        # A silent fault comes back at every step, and one picture of it is enough.
+        key = (scene.origin.place, _silent_writers(scene.slots or {}))
+        if silent and not message and key in self._silent_pictures:
+            return self._silent_pictures[key]
+        if self._state.deep:
+            self._pictured.add(scene.origin.place)
+        failed = self._hooked.failed
+        snapshot = picture(self._state, self._leaves, scene, run.running, message, failed)
+        if silent and not message and len(self._silent_pictures) < _MOST_LINES:
+            self._silent_pictures[key] = snapshot
+        return snapshot
+
+    def _freed(self, run: Run) -> list[int]:
+        """A call that failed has freed only the nodes that it got through."""
+        slots = read_slots(run.running, self._state).items()
+        return [private.sequence_of(n) for n, saved in slots if saved[0].state == "freed"]
+
+    def _tag_new_nodes(self, run: Run, result: Any) -> None:
+        gradients = tensors_in([result or (), [leaf.grad for leaf in run.leaves]])
+        old = set(run.scene.nodes)
+        reached = walk(g.grad_fn for g in gradients if g.grad_fn is not None)
+        self._state.history.tag((node for node in reached if node not in old), run.scene.origin)
+
+
+def _silent_writers(slots: Slots) -> frozenset[Any]:
+    saved = (slot for listed in slots.values() for slot in listed)
+    writers = {s.write.place.frames for s in saved if s.state == "silent-overwrite" and s.write}
+    return frozenset(writers)

@@ -1,0 +1,96 @@
+"""Short-lived copies of memory that is about to be written behind autograd's back.
+
+Such a write is a fault only if it changes a value: a second `clamp_`, or weights swapped out and
+back, leave the gradient right.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+
+import torch
+
+from gradblame.record import private
+from gradblame.record.memory import Region, WriteRecord
+from gradblame.record.state import State
+
+LIGHT_BUDGET = 8 * 2**20
+DEEP_BUDGET = 128 * 2**20
+_MOST_COPIES = 4096
+_KEPT_FOR_BACKWARDS = 4
+
+
+class Copies:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._kept: deque[tuple[int, int, WriteRecord]] = deque()
+        self._bytes = 0
+
+    def of_bytes(self, tensor: torch.Tensor, region: Region) -> torch.Tensor | None:
+        start, stop = region.extent
+        return _bytes_of(tensor, region).clone() if self._fits(tensor, stop - start) else None
+
+    def of_values(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        return tensor.detach().clone() if self._fits(tensor, tensor.nbytes) else None
+
+    def keep(self, write: WriteRecord) -> None:
+        if write.earlier is not None:
+            self._kept.append((self._state.backward_calls, write.earlier.nbytes, write))
+            self._bytes += write.earlier.nbytes
+
+    def _fits(self, tensor: torch.Tensor, size: int) -> bool:
+        oldest = self._state.backward_calls - _KEPT_FOR_BACKWARDS
+        while self._kept and (self._kept[0][0] < oldest or len(self._kept) > _MOST_COPIES):
+            _, freed, write = self._kept.popleft()
+            write.earlier, self._bytes = None, self._bytes - freed
+        budget = DEEP_BUDGET if self._state.deep else LIGHT_BUDGET
+        return self._bytes + size <= budget and holds_values(tensor)
+
+
+def holds_values(tensor: torch.Tensor) -> bool:
+    """False for a meta tensor, and for one whose storage was resized away, as sharding does."""
+    storage = private.storage_of(tensor)
+    if storage is None or tensor.is_meta or tensor.is_quantized:
+        return False
+    return Region.of(tensor).extent[1] <= storage.nbytes()
+
+
+def undo(
+    tensor: torch.Tensor, writes: list[WriteRecord]
+) -> tuple[torch.Tensor, WriteRecord] | None:
+    """The tensor as it was before those writes that left a copy, and the first that changed it.
+
+    None if it is the same now as it was then.
+    """
+    region = Region.of(tensor)
+    start, stop = region.extent
+    data = _bytes_of(tensor, region).clone()
+    value = data.view(tensor.dtype).as_strided(region.shape, region.stride)
+    now, culprit = _packed(value), None
+    for write in reversed(writes):
+        if write.earlier is None or write.region is None:
+            continue
+        later = _packed(value)
+        write_start, write_stop = write.region.extent
+        low, high = max(start, write_start), min(stop, write_stop)
+        data[low - start : high - start] = write.earlier[low - write_start : high - write_start]
+        if not torch.equal(later, _packed(value)):
+            culprit = write
+    return None if culprit is None or torch.equal(now, _packed(value)) else (value, culprit)
+
+
+def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
+    alike = (one.shape, one.dtype, one.device) == (other.shape, other.dtype, other.device)
+    return alike and torch.equal(_packed(one), _packed(other))
+
+
+def _packed(tensor: torch.Tensor) -> torch.Tensor:
+    """As bytes, so that a NaN equals itself."""
+    dense = tensor.detach().clone(memory_format=torch.contiguous_format)
+    return dense.reshape(-1).view(torch.uint8)
+
+
+def _bytes_of(tensor: torch.Tensor, region: Region) -> torch.Tensor:
+    start, stop = region.extent
+    empty = torch.empty(0, dtype=torch.uint8, device=tensor.device)
+    return empty.set_(tensor.untyped_storage(), start, (stop - start,))

@@ -1,0 +1,155 @@
+"""Follows each leaf's `.grad`: when it is filled, cleared, and applied by hand."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from gradblame.model.events import LeafNamed, LeavesChanged, Stepped
+from gradblame.record import private
+from gradblame.record.describe import plain_tensor
+from gradblame.record.names import Names, running_frames
+from gradblame.record.stacks import Place
+from gradblame.record.state import State
+from gradblame.record.tensor_map import TensorMap
+
+# Writes that rescale or adjust a gradient. Any other write to it is taken to start it afresh.
+_ADJUSTMENTS = ("mul", "div", "clamp", "clip", "add", "sub", "nan_to_num", "amp", "masked", "neg")
+_keys = itertools.count(-1, -1)
+
+
+@dataclass(slots=True, eq=False)
+class Leaf:
+    key: int
+    filled_at: int | None = None
+    """The time of the last backward call that added to its gradient; None once it is cleared."""
+    grad_version: int = 0
+    grad_was_read: bool = False
+    in_optimizer: bool = False
+    deposits: int = 0
+    writes: int = 0
+    named: bool = False
+
+
+class Leaves:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._gone: list[Leaf] = []
+        self.known: TensorMap[Leaf] = TensorMap(self._gone.append)
+
+    def of(self, tensor: torch.Tensor) -> Leaf:
+        leaf = self.known.get(tensor)
+        if leaf is None:
+            leaf = Leaf(next(_keys))
+            self.known.set(tensor, leaf)
+        return leaf
+
+    def key_of(self, tensor: torch.Tensor) -> int:
+        return self.of(tensor).key
+
+    def reintroduce(self) -> None:
+        """For a listener that has just joined."""
+        for _, leaf in self.known.items():
+            leaf.named, leaf.writes = False, 0
+        held = tuple(leaf.key for _, leaf in self.known.items() if leaf.in_optimizer)
+        self._state.emit(LeavesChanged("given to an optimizer", held))
+
+    def note_optimized(self, tensors: Iterable[torch.Tensor]) -> None:
+        new = [leaf for leaf in map(self.of, tensors) if not leaf.in_optimizer]
+        for leaf in new:
+            leaf.in_optimizer = True
+        if new:
+            keys = tuple(leaf.key for leaf in new)
+            self._state.emit(LeavesChanged("given to an optimizer", keys))
+
+    def note_deposits(self, tensors: Iterable[torch.Tensor], time: int) -> tuple[int, ...]:
+        keys, lasting = [], []
+        for tensor in tensors:
+            if (grad := tensor.grad) is not None:
+                leaf = self.of(tensor)
+                leaf.filled_at, leaf.grad_was_read = time, False
+                leaf.grad_version = private.known_version(grad)
+                leaf.deposits += 1
+                keys.append(leaf.key)
+                # An input that lives for one step is not worth a search for its name.
+                if not leaf.named and leaf.deposits > 1:
+                    lasting.append(tensor)
+        self.name(lasting)
+        if self._gone:
+            gone = tuple(self._gone.pop().key for _ in range(len(self._gone)))
+            self._state.emit(LeavesChanged("gone", gone))
+        return tuple(keys)
+
+    def name(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Now, because the variables that lead to them may be gone when the report is made."""
+        names = None
+        for tensor in tensors:
+            leaf = self.of(tensor)
+            if not leaf.named:
+                names = names or Names(running_frames())
+                leaf.named = True
+                described = plain_tensor(names.of_tensor(tensor), tensor)
+                self._state.emit(LeafNamed(leaf.key, described, isinstance(tensor, nn.Parameter)))
+
+    def note_zero_grad(self, tensors: Iterable[torch.Tensor]) -> None:
+        leaves = [leaf for tensor in tensors if (leaf := self.known.get(tensor))]
+        for leaf in leaves:
+            leaf.filled_at = None
+        self._state.emit(LeavesChanged("zero_grad", tuple(leaf.key for leaf in leaves)))
+
+    def note_grad_read(self, tensor: torch.Tensor) -> None:
+        if leaf := self.known.get(tensor):
+            leaf.grad_was_read = True
+
+    def note_grad_set(self, tensor: torch.Tensor) -> None:
+        if leaf := self.known.get(tensor):
+            self._clear([leaf])
+
+    def find_cleared(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Catch up with gradients that were zeroed in place, or out of sight."""
+        filled = ((tensor, self.known.get(tensor)) for tensor in tensors)
+        self._clear([leaf for tensor, leaf in filled if leaf and self._was_cleared(tensor, leaf)])
+
+    def note_write(self, tensor: torch.Tensor, place: Place) -> None:
+        """Reading a leaf's gradient and then writing the leaf is a hand-written update."""
+        if self._state.step_name:
+            return
+        for owner in self._state.owners_of(tensor):
+            leaf = self.known.get(owner)
+            if leaf is None:
+                continue
+            if leaf.in_optimizer:
+                if self._state.backward_calls and leaf.writes < 2:
+                    leaf.writes += 1
+                    self._state.emit(LeavesChanged("written", (leaf.key,)))
+            elif leaf.grad_was_read and leaf.filled_at is not None:
+                leaf.grad_was_read = False
+                site = self._state.stacks.site(place)
+                self._state.emit(Stepped(id(place), site, (leaf.key,), by_hand=True))
+            return
+
+    def _clear(self, leaves: list[Leaf]) -> None:
+        for leaf in leaves:
+            leaf.filled_at = None
+        if leaves:
+            self._state.emit(LeavesChanged("cleared", tuple(leaf.key for leaf in leaves)))
+
+    def _was_cleared(self, tensor: torch.Tensor, leaf: Leaf) -> bool:
+        if leaf.filled_at is None:
+            return False
+        grad = tensor.grad
+        if grad is None:
+            return True
+        moved = private.known_version(grad) != leaf.grad_version
+        if not moved and not self._state.saw_data:
+            return False
+        memory = self._state.memories.find(private.storage_of(grad))
+        writes = [w for w in (memory.writes if memory else ()) if w.follows(leaf.filled_at)]
+        calls = [write.place.call.removeprefix("_foreach").lstrip("_") for write in writes]
+        if moved and not calls:
+            return True
+        return not all(call.startswith(_ADJUSTMENTS) or call.endswith(".step") for call in calls)

@@ -1,0 +1,148 @@
+"""The writes to each storage. Keyed by storage, a tensor meets its views and aliases."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import as_strided
+
+from gradblame.record import private
+from gradblame.record.stacks import Place
+
+MOST_WRITES = 64
+_ANCHOR = np.zeros(1, np.uint8)
+
+
+class Region(NamedTuple):
+    """The part of a storage that a tensor covers, counted in elements of `item` bytes."""
+
+    offset: int
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    item: int
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> Region:
+        offset = int(tensor.storage_offset())
+        return cls(offset, tensor.shape, tensor.stride(), tensor.element_size())
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The first byte, and the one after the last."""
+        last = sum((size - 1) * step for size, step in zip(self.shape, self.stride, strict=True))
+        length = 0 if 0 in self.shape else last + 1
+        return self.offset * self.item, (self.offset + length) * self.item
+
+    def overlaps(self, other: Region) -> bool:
+        (start, stop), (other_start, other_stop) = self.extent, other.extent
+        if max(start, other_start) >= min(stop, other_stop):
+            return False
+        try:
+            return self == other or np.shares_memory(self._ghost(), other._ghost(), 10_000)
+        except np.exceptions.TooHardError:
+            return True
+
+    def _ghost(self) -> np.ndarray:
+        """An array with this layout, which is only ever measured and never read."""
+        start = as_strided(_ANCHOR, (2,), (self.offset * self.item,))[1:]
+        strides = (*(step * self.item for step in self.stride), 1)
+        return as_strided(start, (*self.shape, self.item), strides)
+
+
+@dataclass(slots=True, eq=False)
+class WriteRecord:
+    place: Place
+    time: int
+    version_before: int
+    version_after: int
+    cause: str
+    """As in `Finding.cause`."""
+    unseen: str = ""
+    """Why autograd's version counter missed it."""
+    region: Region | None = None
+    """None for the whole storage."""
+    counter: int = 0
+    """Whose versions these are: each `.data` alias counts by itself, and the tensor's own is 0."""
+    count: int = 1
+    last_time: int = 0
+    function_time: int = -1
+    """The call of the custom Function whose forward wrote it."""
+    made_nodes: bool = False
+    rebound: int | None = None
+    """The id of the one tensor that `tensor.data = ...` pointed at this storage."""
+    earlier: torch.Tensor | None = None
+    """A short-lived copy of what was there: the extent's bytes, or the rebound tensor's values."""
+
+    def follows(self, time: int | None) -> bool:
+        return time is None or max(self.time, self.last_time) > time
+
+    def touches(self, region: Region | None) -> bool:
+        return self.region is None or region is None or self.region.overlaps(region)
+
+
+class Memory:
+    __slots__ = ("delicate", "storage", "writes")
+
+    def __init__(self, storage: weakref.ref[torch.UntypedStorage]) -> None:
+        self.storage = storage
+        self.writes: list[WriteRecord] = []
+        self.delicate = False
+        """A write here can get past the version check, so it is worth a closer record."""
+
+    def add(self, write: WriteRecord) -> None:
+        self.writes.append(write)
+        if len(self.writes) > MOST_WRITES:
+            half = MOST_WRITES // 2
+            self.writes[:half] = merge_runs(self.writes[:half])[-half // 2 :]
+
+    def write_from(self, version: int, counter: int, after: int | None) -> WriteRecord | None:
+        """The write that moved autograd's counter on from `version`."""
+        for write in self.writes:
+            moved = write.version_before <= version < write.version_after
+            # The saving call itself can be the writer, as with `x.mul_(x)`.
+            if moved and write.counter == counter and (write.follows(after) or write.time == after):
+                return write
+        return None
+
+
+def merge_runs(writes: list[WriteRecord], apart: frozenset[int] = frozenset()) -> list[WriteRecord]:
+    """Join unbroken runs of writes from one place. A write whose id is in `apart` starts a run."""
+    runs: list[WriteRecord] = []
+    for write in writes:
+        run = runs[-1] if runs and id(write) not in apart else None
+        if (
+            run is not None
+            and (run.place, run.unseen, run.region) == (write.place, write.unseen, write.region)
+            and (run.unseen or run.version_after == write.version_before)
+        ):
+            run.version_after, run.count = write.version_after, run.count + write.count
+            run.last_time = max(write.time, write.last_time)
+        else:
+            runs.append(replace(write, earlier=None))
+    return runs
+
+
+class Memories:
+    """Forgets a storage when it is freed, because its address will be used again."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[int, Memory] = {}
+
+    def find(self, storage: torch.UntypedStorage | None) -> Memory | None:
+        return None if storage is None else self._by_key.get(private.storage_key(storage))
+
+    def of(self, tensor: torch.Tensor) -> Memory | None:
+        storage = private.storage_of(tensor)
+        if storage is None:
+            return None
+        key, table = private.storage_key(storage), self._by_key
+        if key not in table:
+            table[key] = Memory(weakref.ref(storage, lambda _: table.pop(key, None)))
+        return table[key]
+
+    def clear(self) -> None:
+        self._by_key.clear()

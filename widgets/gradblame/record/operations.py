@@ -1,0 +1,147 @@
+"""Hands each torch call to the parts of the recorder that need to know of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from gradblame.model.messages import INTERIOR, kind_of
+from gradblame.record import private
+from gradblame.record.calls import Args, Call, Kwargs, targets_of, zeroes
+from gradblame.record.cuts import Cuts
+from gradblame.record.leaves import Leaves
+from gradblame.record.names import running_frames
+from gradblame.record.numpy_aliases import NumpyAliases
+from gradblame.record.refusals import refusal
+from gradblame.record.slots import Facts
+from gradblame.record.state import State
+from gradblame.record.tensor_map import tensors_in
+from gradblame.record.writes import Target, Writes
+
+_ACCESSORS = frozenset({"data", "grad", "grad=", "detach"})
+_TO_NUMPY = ("numpy", "__array__")
+
+
+class Operations:
+    """Each method stops the watching, rather than raise, if it goes wrong."""
+
+    def __init__(
+        self,
+        state: State,
+        writes: Writes,
+        leaves: Leaves,
+        cuts: Cuts,
+        numpy: NumpyAliases,
+        on_fault: Callable[[Exception], None],
+    ) -> None:
+        self._state, self._writes, self._leaves = state, writes, leaves
+        self._cuts, self._numpy, self._on_fault = cuts, numpy, on_fault
+        self._history = state.history
+
+    def before(self, call: Call, args: Args, kwargs: Kwargs) -> list[Target] | None:
+        if call.name in _ACCESSORS:
+            return None
+        try:
+            with private.unobserved():
+                return self._writes.expect(call, args, kwargs)
+        except Exception as error:
+            self._on_fault(error)
+            return None
+
+    def after(
+        self,
+        call: Call,
+        args: Args,
+        kwargs: Kwargs,
+        result: Any,
+        before: int,
+        targets: list[Target] | None,
+    ) -> None:
+        state, history = self._state, self._history
+        try:
+            sequence = private.next_sequence()
+            written: list[Target] = []
+            if targets:
+                with private.unobserved():
+                    written = self._writes.landed(targets)
+                    if written:
+                        self._log_write(call, args, kwargs, written, before)
+            if not written and sequence != history.end:
+                if sequence == before:
+                    history.catch_up(before)
+                else:
+                    history.add(state.stacks.here(call.name, state.deep), before)
+            if call.special and call.name in _ACCESSORS:
+                self._note_access(call.name, args, result)
+            if state.deep and not state.backward_depth:
+                with private.unobserved():
+                    operands = (*args, *kwargs.values()) if kwargs else args
+                    self._look_deeply(call.name, operands, result, written, sequence != before)
+        except Exception as error:
+            self._on_fault(error)
+
+    def raised(self, error: RuntimeError, call: Call, args: Args, kwargs: Kwargs) -> None:
+        message = str(error)
+        if kind_of(message) not in ("leaf-write", "view-write") or INTERIOR in message:
+            return
+        if call.name in ("backward", "autograd.grad") and not self._state.claim(error):
+            return
+        try:
+            with private.unobserved():
+                self._state.claim(error)
+                targets, cause = targets_of(call, args, kwargs)
+                place = self._state.stacks.here(call.name)
+                operands, frames = tensors_in((*args, *kwargs.values())), running_frames()
+                self._state.emit(
+                    refusal(
+                        self._state, self._leaves, message, place, frames, operands, targets, cause
+                    )
+                )
+        except Exception as fault:
+            self._on_fault(fault)
+
+    def _log_write(
+        self, call: Call, args: Args, kwargs: Kwargs, written: list[Target], before: int
+    ) -> None:
+        state = self._state
+        made_nodes = private.next_sequence() != before
+        updating = state.step_name and not torch.is_grad_enabled() and not state.backward_depth
+        name = "zero_" if zeroes(call, args) else call.name
+        place = state.stacks.here(state.step_name if updating and name != "zero_" else name)
+        time = self._history.add(place, before)
+        self._writes.log(written, place, time, made_nodes)
+        for target in written:
+            self._leaves.note_write(target.tensor, place)
+            self._numpy.accept(target.memory)
+        if made_nodes and private.base_of(written[0].tensor) is not None:
+            operands = tensors_in((*args, *kwargs.values()))
+            self._history.attachments[time] = [Facts.of(operand, state) for operand in operands]
+
+    def _note_access(self, name: str, args: Args, result: Any) -> None:
+        if name == "grad":
+            self._leaves.note_grad_read(args[0])
+        elif name == "grad=":
+            self._leaves.note_grad_set(args[0])
+        elif args and isinstance(result, torch.Tensor):
+            with private.unobserved():
+                note = self._writes.note_data if name == "data" else self._writes.note_detach
+                note(args[0], result)
+
+    def _look_deeply(
+        self, name: str, operands: Args, result: Any, written: list[Target], made_nodes: bool
+    ) -> None:
+        if private.in_functorch():
+            self._state.note(FUNCTORCH_NOTE)
+            return
+        if made_nodes:
+            for tensor in tensors_in(operands):
+                self._numpy.watch(tensor)
+        elif name in _TO_NUMPY and self._cuts.traces.get(operands[0]):
+            self._numpy.watch(operands[0])
+        if not self._state.step_name or torch.is_grad_enabled():
+            self._cuts.follow(name, operands, result, [target.tensor for target in written])
+
+
+FUNCTORCH_NOTE = "What runs inside a `torch.func` transform is not watched."

@@ -1,0 +1,223 @@
+"""The few places that no mode sees. They are wrapped while anybody watches, and then put back."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import nn
+from torch.compiler import is_compiling
+from torch.optim import Optimizer
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from gradblame.record import private
+from gradblame.record.recorder import RECORDERS, Recorder, active
+from gradblame.record.steps import parameters_of
+from gradblame.record.tensor_map import tensors_in
+
+Original = Callable[..., Any]
+Wrapper = Callable[..., Any]
+
+_FAST_PATHS = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+
+
+def install() -> ExitStack:
+    """Closing the result leaves torch as it was."""
+    with ExitStack() as undo:
+        _patch(undo, *private.ENGINE, _backward)
+        _patch(undo, *private.PUSH_SAVED_HOOKS, _push_saved_hooks)
+        _patch(undo, Optimizer, "zero_grad", _optimizer_zero_grad)
+        _patch(undo, Optimizer, "add_param_group", _add_param_group)
+        _patch(undo, nn.Module, "zero_grad", _module_zero_grad)
+        _patch(undo, torch.utils, "swap_tensors", _swap_tensors)
+        for leaf_maker in (nn.Parameter, torch.autograd.Variable):
+            _patch(undo, type(leaf_maker), "__call__", _new_leaf)
+        for module in _FAST_PATHS:
+            _patch(undo, module, "__call__", _keep_fast_path)
+        if hasattr(*private.DDP_BROADCAST):
+            _patch(undo, *private.DDP_BROADCAST, _broadcast)
+        undo.enter_context(register_optimizer_step_pre_hook(_before_step))
+        undo.enter_context(register_optimizer_step_post_hook(_after_step))
+        _replace(undo, threading.Thread, "start", _start)
+        _replace(undo, Future, "set_result", _set_result)
+        return undo.pop_all()
+
+
+def _replace(undo: ExitStack, owner: Any, name: str, wrap: Callable[[Original], Wrapper]) -> None:
+    own = vars(owner).get(name)
+
+    def inherited(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(super(owner, self), name)(*args, **kwargs)
+
+    wrapper = functools.wraps(own)(wrap(own)) if own else wrap(inherited)
+
+    def restore() -> None:
+        # If somebody has wrapped ours since, it stays under theirs and does nothing.
+        if vars(owner).get(name) is wrapper:
+            setattr(owner, name, own) if own else delattr(owner, name)
+
+    setattr(owner, name, wrapper)
+    undo.callback(restore)
+
+
+def _patch(undo: ExitStack, owner: Any, name: str, watched: Wrapper) -> None:
+    """Route calls through `watched(recorder, original, ...)` on a thread that is being watched."""
+
+    def wrap(original: Original) -> Wrapper:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or (recorder := active()) is None:
+                return original(*args, **kwargs)
+            return watched(recorder, original, *args, **kwargs)
+
+        return wrapper
+
+    _replace(undo, owner, name, wrap)
+
+
+def _backward(recorder: Recorder, engine: Original, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+    return recorder.run_backward(engine, outputs, args, kwargs)
+
+
+def _push_saved_hooks(recorder: Recorder, push: Original, pack: Any, unpack: Any) -> Any:
+    return push(*(recorder.guard(recorder.hooked.wrap, pack, unpack) or (pack, unpack)))
+
+
+def _optimizer_zero_grad(
+    recorder: Recorder, zero_grad: Original, optimizer: Optimizer, *args: Any, **kwargs: Any
+) -> Any:
+    def note() -> None:
+        recorder.steps.recover()
+        parameters = parameters_of(optimizer)
+        recorder.leaves.note_optimized(parameters)
+        recorder.leaves.note_zero_grad(parameters)
+
+    recorder.guard(note)
+    with recorder.lifted():
+        return zero_grad(optimizer, *args, **kwargs)
+
+
+def _module_zero_grad(
+    recorder: Recorder, zero_grad: Original, module: nn.Module, *args: Any, **kwargs: Any
+) -> Any:
+    recorder.guard(lambda: recorder.leaves.note_zero_grad(module.parameters()))
+    with recorder.lifted():
+        return zero_grad(module, *args, **kwargs)
+
+
+def _add_param_group(
+    recorder: Recorder, add: Original, optimizer: Optimizer, *args: Any, **kwargs: Any
+) -> Any:
+    result = add(optimizer, *args, **kwargs)
+    recorder.guard(lambda: recorder.leaves.note_optimized(optimizer.param_groups[-1]["params"]))
+    return result
+
+
+def _swap_tensors(recorder: Recorder, swap: Original, *args: Any, **kwargs: Any) -> Any:
+    """It refuses a tensor to which there is a weak reference."""
+    for tensor in tensors_in((*args, *kwargs.values())):
+        for notes in recorder.tensor_maps():
+            notes.discard(tensor)
+    with recorder.lifted():
+        return swap(*args, **kwargs)
+
+
+def _new_leaf(recorder: Recorder, make: Original, cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    leaf = make(cls, *args, **kwargs)
+    value = args[0] if args else kwargs.get("data")
+    if recorder.state.deep and isinstance(value, torch.Tensor):
+        recorder.guard(recorder.cuts.note_new_leaf, cls.__name__, value, leaf)
+    return leaf
+
+
+def _keep_fast_path(
+    recorder: Recorder, call: Original, module: nn.Module, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Under any mode these modules leave their fused inference kernel, and give other numbers."""
+    if module.training:
+        return call(module, *args, **kwargs)
+    operands = (*args, *kwargs.values(), *module.parameters())
+    with private.unobserved():
+        builds_graph = torch.is_grad_enabled() and any(
+            t.requires_grad for t in tensors_in(operands)
+        )
+    if builds_graph:
+        return call(module, *args, **kwargs)
+    with recorder.lifted():
+        result = call(module, *args, **kwargs)
+    if recorder.state.deep:
+        recorder.guard(recorder.cuts.follow, type(module).__name__, operands, result, [])
+    return result
+
+
+def _broadcast(recorder: Recorder, broadcast: Original, *args: Any, **kwargs: Any) -> Any:
+    """DistributedDataParallel copies rank 0's buffers over the others' before a forward pass."""
+    writes, state = recorder.writes, recorder.state
+    tensors = tensors_in([args[1] if len(args) > 1 else kwargs.get("tensors")])
+    targets = recorder.guard(lambda: [t for x in tensors if (t := writes.target(x, "broadcast"))])
+    result = broadcast(*args, **kwargs)
+
+    def log() -> None:
+        place = state.stacks.here("DistributedDataParallel's broadcast")
+        writes.log(writes.landed(targets or []), place, state.history.add(place))
+
+    recorder.guard(log)
+    return result
+
+
+def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if not is_compiling() and (recorder := active()):
+        recorder.guard(recorder.steps.begin, optimizer, args, kwargs)
+
+
+def _after_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if not is_compiling() and (recorder := active()):
+        recorder.guard(recorder.steps.end)
+
+
+def _note_other_thread() -> None:
+    """Called on a thread as it hands work back: has it built graph nodes of its own?"""
+    built = private.next_sequence()
+    for thread, recorder in list(RECORDERS.items()):
+        if built and thread != threading.get_ident():
+            history = recorder.state.history
+            history.foreign_end = max(history.foreign_end, built)
+            recorder.state.note(
+                "Another thread built part of a graph. Only the thread that started watching is "
+                "watched, so some lines are unknown."
+            )
+
+
+def _start(start: Original) -> Wrapper:
+    def noting_start(thread: threading.Thread) -> None:
+        run, own = thread.run, "run" in vars(thread)
+
+        def noting_run() -> None:
+            if own:
+                thread.run = run  # type: ignore[method-assign]
+            else:
+                del thread.run
+            try:
+                run()
+            finally:
+                _note_other_thread()
+
+        thread.run = noting_run  # type: ignore[method-assign]
+        start(thread)
+
+    return noting_start
+
+
+def _set_result(set_result: Original) -> Wrapper:
+    def noting_set_result(future: Future[Any], result: Any) -> None:
+        _note_other_thread()
+        set_result(future, result)
+
+    return noting_set_result

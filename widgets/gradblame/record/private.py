@@ -1,0 +1,200 @@
+"""Every private PyTorch API that the recorder relies on, and the check that each is there."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+import torch
+
+from gradblame.model.errors import GradblameError
+from gradblame.model.messages import kind_of
+
+Node = Any  # torch's own Node type lacks the saved values and `variable`
+
+OLDEST_TORCH = (2, 10)
+LEAF_SEQUENCE = 2**64 - 1
+TORCH_VERSION = str(torch.__version__)
+
+
+def _check_version() -> None:
+    if tuple(int(part) for part in TORCH_VERSION.split(".")[:2]) < OLDEST_TORCH:
+        raise GradblameError(
+            f"gradblame needs torch {'.'.join(map(str, OLDEST_TORCH))} or later, which lets it "
+            f"read a graph's saved tensors. This is torch {TORCH_VERSION}."
+        )
+
+
+def _missing(name: str) -> GradblameError:
+    return GradblameError(
+        f"gradblame relies on `{name}`, which torch {TORCH_VERSION} does not have."
+    )
+
+
+def _need(path: str) -> Any:
+    try:
+        return operator.attrgetter(path)(torch)
+    except AttributeError:
+        raise _missing(f"torch.{path}") from None
+
+
+_check_version()
+
+next_sequence: Callable[[], int] = _need("autograd._get_sequence_nr")
+running_node: Callable[[], Node] = _need("_C._current_autograd_node")
+in_functorch: Callable[[], bool] = _need("_C._are_functorch_transforms_active")
+unobserved: Callable[[], Any] = _need("_C.DisableTorchFunction")
+"""A context in which our own look at a tensor reaches no mode and no subclass."""
+
+push_mode: Callable[[Any], None] = _need("_C._push_on_torch_function_stack")
+_pop_mode: Callable[[], Any] = _need("_C._pop_torch_function_stack")
+_mode_count: Callable[[], int] = _need("_C._len_torch_function_stack")
+_mode_at: Callable[[int], Any] = _need("_C._get_function_stack_at")
+_has_storage: Callable[[torch.Tensor], bool] = _need("_C._has_storage")
+_PLAIN_DISPATCH = _need("_C._disabled_torch_dispatch_impl")
+_need("autograd._engine_run_backward")
+_need("_C._autograd._push_saved_tensors_default_hooks")
+
+CustomNode: Any = _need("autograd.function.BackwardCFunction")
+OPERATOR_TYPES: tuple[type, ...] = (_need("_ops.OperatorBase"), _need("_ops.OpOverloadPacket"))
+MODULE_CALL: CodeType = _need("nn.Module._call_impl.__code__")
+FUNCTION_APPLY: CodeType = _need("autograd.Function.apply.__code__")
+OPTIMIZER_STEP: CodeType = _need("optim.Optimizer.profile_hook_step")(lambda: None).__code__
+
+# Where to patch, as (owner, attribute).
+ENGINE = (torch.autograd, "_engine_run_backward")
+PUSH_SAVED_HOOKS = (torch._C._autograd, "_push_saved_tensors_default_hooks")
+DDP_BROADCAST = (torch.distributed, "_broadcast_coalesced")
+ENGINE_ARGUMENTS = ("grad_tensors", "keep_graph", "create_graph", "inputs")
+ENGINE_OUTPUTS = "t_outputs"
+
+version_of: Callable[[torch.Tensor], int] = operator.attrgetter("_version")
+base_of: Callable[[torch.Tensor], torch.Tensor | None] = operator.attrgetter("_base")
+storage_key: Callable[[torch.UntypedStorage], int] = operator.attrgetter("_cdata")
+sequence_of: Callable[[Node], int] = operator.methodcaller("_sequence_nr")
+
+
+@functools.cache
+def check_nodes() -> None:
+    """These are attributes of instances, so it takes a small graph to look for them."""
+    with unobserved(), torch.inference_mode(False), torch.enable_grad():
+        node = torch.ones(1, requires_grad=True, device="cpu").exp().grad_fn
+    for path in ("_sequence_nr", "_input_metadata", "_saved_result", "_raw_saved_result.data"):
+        try:
+            operator.attrgetter(path)(node)
+        except AttributeError:
+            raise _missing(f"grad_fn.{path}") from None
+
+
+def remove_mode(mode: Any) -> int | None:
+    """Take `mode` off this thread's stack, and say how many modes lay under it."""
+    for depth in reversed(range(_mode_count())):
+        if _mode_at(depth) is mode:
+            above = [_pop_mode() for _ in range(_mode_count() - depth)][:-1]
+            for other in reversed(above):
+                push_mode(other)
+            return depth
+    return None
+
+
+def restore_mode(mode: Any, depth: int | None) -> None:
+    if depth is not None:
+        above = [_pop_mode() for _ in range(_mode_count() - depth)]
+        for other in (mode, *reversed(above)):
+            push_mode(other)
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """None for sparse, nested and wrapped tensors, whose memory is not one plain block."""
+    plain = type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH
+    if not plain or not _has_storage(tensor) or tensor.is_nested:
+        return None
+    try:
+        return tensor.untyped_storage()
+    except RuntimeError:
+        return None
+
+
+def known_version(tensor: torch.Tensor) -> int:
+    """Inference tensors count no versions."""
+    return 0 if tensor.is_inference() else version_of(tensor)
+
+
+@functools.cache
+def _slot_names(node_type: type) -> tuple[str, ...]:
+    prefix = "_raw_saved_"
+    return tuple(name.removeprefix(prefix) for name in dir(node_type) if name.startswith(prefix))
+
+
+def saved_slots(node: Node) -> list[tuple[str, Any, bool]]:
+    """(slot, content, whether a hook packed it). A freed or empty slot's content is None."""
+    slots: list[tuple[str, Any, bool]] = []
+    for name in _slot_names(type(node)):
+        try:
+            raw = getattr(node, "_raw_saved_" + name)
+        except RuntimeError:
+            slots.append((name, None, False))
+            continue
+        if isinstance(raw, tuple):
+            slots += [
+                (f"{name}[{i}]", item.data, item.unpack_hook is not None)
+                for i, item in enumerate(raw)
+                if item is not None
+            ]
+        elif raw is not None:
+            slots.append((name, raw.data, raw.unpack_hook is not None))
+    return slots
+
+
+def unpack_error(node: Node, slot: str) -> str:
+    """What PyTorch would say if backward asked for this slot now."""
+    name, _, index = slot.removesuffix("]").partition("[")
+    if index:
+        # An item of a list unpacks alone only on a recent torch, and only if it is no output.
+        # The whole list names just its first stale item.
+        alone = _error_of(lambda: getattr(node, "_raw_saved_" + name)[int(index)].unpack())
+        if not alone or kind_of(alone):
+            return alone
+    if not isinstance(node, CustomNode):
+        return _error_of(lambda: getattr(node, "_saved_" + name))
+    if getattr(node._forward_cls, "clear_saved_tensors_on_access", False):
+        return ""
+    return _error_of(lambda: node.saved_tensors)
+
+
+def _error_of(read: Callable[[], object]) -> str:
+    try:
+        read()
+    except (RuntimeError, AttributeError) as error:
+        return str(error)
+    return ""
+
+
+def output_of(node: Node) -> tuple[tuple[int, ...], torch.dtype, torch.device] | None:
+    try:
+        first = node._input_metadata[0]
+        return tuple(first.shape), first.dtype, first.device
+    except (RuntimeError, IndexError):
+        return None
+
+
+def is_training_norm(node: Node) -> bool:
+    """In training, batch norm saves its running statistics and never reads them."""
+    return "BatchNorm" in node.name() and getattr(node, "_saved_training", True)
+
+
+def members_of(module: torch.nn.Module) -> dict[str, Any]:
+    """Parameters, buffers, submodules and plain attributes, without running any property."""
+    state = vars(module)
+    members = {name: value for name, value in state.items() if not name.startswith("_")}
+    for table in ("_parameters", "_buffers", "_modules"):
+        if isinstance(state.get(table), dict):
+            members.update(state[table])
+    return members
+
+
+def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+    return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)

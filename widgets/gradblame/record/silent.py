@@ -1,0 +1,145 @@
+"""Saved tensors whose contents changed while their version stood still.
+
+A suspect is confirmed as backward reaches it: the node's formula is run on the old values and on
+the new, with the gradient that really arrived. If the results agree, backward does not read what
+changed, and nothing is wrong.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils.hooks import RemovableHandle
+
+from gradblame.record import private
+from gradblame.record.copies import holds_values, same_bits, undo
+from gradblame.record.hooked import Guard
+from gradblame.record.memory import Region, WriteRecord
+from gradblame.record.private import Node
+from gradblame.record.slots import Slot, Slots
+from gradblame.record.state import State
+from gradblame.record.tensor_map import tensors_in
+
+# Without a copy to compare with, only these are taken to have changed a value.
+_ARITHMETIC = ("add", "sub", "mul", "div", "lerp", "_foreach_add", "_foreach_sub", "_foreach_mul")
+_ROUNDING = 4
+
+
+class SilentCheck:
+    """Lives for one backward call."""
+
+    def __init__(self, state: State, guard: Guard) -> None:
+        self._state = state
+        self._guard = guard
+        self._hooks: list[RemovableHandle] = []
+        self.confirmed = False
+
+    def arm(self, slots: Slots, recomputes: int | None) -> None:
+        """`recomputes` is the time of the forward pass that this graph is a rerun of."""
+        for node, saved in slots.items():
+            for slot in saved:
+                memory = slot.facts.memory if slot.facts else None
+                if slot.state == "ok" and memory and memory.writes:
+                    self._examine(node, slot, memory.writes, recomputes)
+
+    def disarm(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+        self._hooks.clear()
+
+    def _examine(
+        self, node: Node, slot: Slot, writes: list[WriteRecord], recomputes: int | None
+    ) -> None:
+        history = self._state.history
+        saved_at = history.origin_of(node).time
+        if saved_at is None and not history.predates(node):
+            return
+        later = [w for w in writes if w.follows(saved_at) and w.function_time != saved_at]
+        if recomputes is not None:
+            later += [w for w in writes if w.cause in ("step", "fused") and w.follows(recomputes)]
+        tensor = _content(node, slot) if later else None
+        if tensor is None or not holds_values(tensor) or private.is_training_norm(node):
+            return
+        if suspect := self._earlier_value(tensor, later):
+            confirm = functools.partial(self._guard, self._confirm, node, slot, *suspect)
+            self._hooks.append(node.register_prehook(confirm))
+
+    def _earlier_value(
+        self, tensor: torch.Tensor, writes: list[WriteRecord]
+    ) -> tuple[torch.Tensor | None, WriteRecord] | None:
+        """The value that was saved, if there is a copy, and the write that changed it."""
+        if rebinding := next((w for w in writes if w.rebound == id(tensor)), None):
+            writes = [rebinding]
+            if rebinding.earlier is not None:
+                unchanged = same_bits(rebinding.earlier, tensor)
+                return None if unchanged else (rebinding.earlier, rebinding)
+        else:
+            region = Region.of(tensor)
+            writes = [w for w in writes if w.rebound is None and w.touches(region)]
+        uncopied = next((w for w in writes if w.earlier is None), None)
+        undone = undo(tensor, writes) if any(w.earlier is not None for w in writes) else None
+        if uncopied is None or (undone and undone[1].time < uncopied.time):
+            return undone
+        if uncopied.cause in ("step", "fused") or uncopied.place.call.startswith(_ARITHMETIC):
+            return None, uncopied
+        if undone is None:
+            site = self._state.stacks.site(uncopied.place)
+            self._state.note(
+                f"{site or 'Some line'} wrote to a saved tensor without moving its version. No "
+                "copy was kept, so whether a value changed is unknown."
+                + ("" if self._state.deep else " `watch(deep=True)` keeps more copies.")
+            )
+        return undone
+
+    def _confirm(
+        self,
+        node: Node,
+        slot: Slot,
+        earlier: torch.Tensor | None,
+        write: WriteRecord,
+        gradients: Sequence[Any],
+    ) -> None:
+        tensor = _content(node, slot)
+        if tensor is not None and _reads(node, gradients, tensor, earlier):
+            slot.state, slot.write = "silent-overwrite", write
+            slot.hooked = self._state.backward_depth > 1 and not write.unseen
+            self.confirmed = True
+
+
+def _content(node: Node, slot: Slot) -> torch.Tensor | None:
+    return next((saved for name, saved, _ in private.saved_slots(node) if name == slot.name), None)
+
+
+def _reads(
+    node: Node, gradients: Sequence[Any], tensor: torch.Tensor, earlier: torch.Tensor | None
+) -> bool:
+    # The user's own backward may have side effects, and an RNN kernel consumes its workspace.
+    if isinstance(node, private.CustomNode) or "Rnn" in node.name() or "Cpp" in node.name():
+        return True
+    with torch.no_grad():
+        if earlier is None:
+            if not (tensor.is_floating_point() or tensor.is_complex()):
+                return True
+            earlier = 1.5 * tensor + 0.37  # any other values show whether the formula looks
+        present = tensor.data
+        try:
+            now = tensors_in([node(*gradients)])
+            tensor.data = earlier
+            then = tensors_in([node(*gradients)])
+        except RuntimeError:
+            return True  # the new value does not even fit the formula
+        finally:
+            tensor.data = present
+        return not all(_close(a, b) for a, b in zip(now, then, strict=True))
+
+
+def _close(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """An accelerator may sum in a different order each time."""
+    one, other = (t.to_dense().nan_to_num() for t in (one, other))
+    if one.shape != other.shape or one.numel() == 0:
+        return one.shape == other.shape
+    allowed = _ROUNDING * torch.finfo(one.dtype).eps * other.abs().max()
+    return bool((one - other).abs().max() <= allowed)

@@ -1,0 +1,147 @@
+"""Where the user's code stands: cheap to note now, and turned into a Site only when needed."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import weakref
+from types import CodeType, FrameType
+from typing import Any
+
+from msgspec.structs import replace
+from torch import nn
+
+from gradblame.model.site import Site
+from gradblame.record import private
+from gradblame.record.sources import OWNERS, Owner, Sources, path_in_package
+from gradblame.record.syntax import Span, Syntax
+
+Position = tuple[CodeType, int]
+"""A code object and an instruction's offset in it, or minus a line number for a whole line."""
+
+_MOST_PLACES = 20_000
+_MOST_CALLERS = 12
+_USER, _PACKAGE = Owner.USER, Owner.PACKAGE
+_MODULE_CALL, _FUNCTION_APPLY = private.MODULE_CALL, private.FUNCTION_APPLY
+
+
+class Place:
+    """A call, the user's frames above it (nearest first), and the module that was running.
+
+    Equal places are one object, so they can be compared and hashed by identity.
+    """
+
+    __slots__ = ("call", "frames", "in_function", "library", "module", "module_below", "site")
+
+    def __init__(self, call: str, frames: tuple[Position, ...]) -> None:
+        self.call = call
+        self.frames = frames
+        self.module: weakref.ref[nn.Module] | None = None
+        self.module_below = ""
+        """The module's repr, where it ran below the user's line."""
+        self.library: Position | None = None
+        self.in_function = False
+        """Inside the forward of a custom Function."""
+        self.site: Site | None = None
+
+
+UNKNOWN = Place("", ())
+
+
+def span_of(position: Position) -> Span:
+    code, offset = position
+    if offset < 0:
+        return Span(-offset)
+    line, *rest = next(itertools.islice(code.co_positions(), offset // 2, None))
+    return Span(line or code.co_firstlineno, *rest)
+
+
+class Stacks:
+    def __init__(self) -> None:
+        self.sources = Sources()
+        self._places: dict[tuple[Any, ...], Place] = {}
+
+    def here(self, call: str, whole: bool = True, frame: FrameType | None = None) -> Place:
+        """The place of the running call. Unless `whole`, only the user's nearest frame."""
+        frame = frame or sys._getframe(1)
+        found: list[Any] = []
+        key: list[Any] = [call]
+        module = library = None
+        below = in_function = False
+        while frame is not None:
+            code = frame.f_code
+            if code is _MODULE_CALL:
+                if module is None:
+                    module, below = frame.f_locals["self"], not found
+            elif (owner := OWNERS[code.co_filename]) is _USER:
+                if found and not whole:
+                    break
+                found.append((code, frame.f_lasti))
+                key += (id(code), frame.f_lasti)
+                if code.co_name == "<module>" or (module is not None and not whole):
+                    break
+            elif code is _FUNCTION_APPLY:
+                in_function = True
+            elif owner is _PACKAGE:
+                if not found and library is None:
+                    library = (code, frame.f_lasti)
+                    key += (None, id(code), frame.f_lasti)
+                elif found and not whole:
+                    break
+            frame = frame.f_back
+        key += (id(module), in_function)
+        place = self._places.get(tuple(key))
+        if place is None or (place.module is not None and place.module() is not module):
+            if len(self._places) > _MOST_PLACES:
+                self._places.clear()
+            place = self._places[tuple(key)] = Place(call, tuple(found))
+            place.library, place.in_function = library, in_function
+            if module is not None:
+                place.module = weakref.ref(module)
+                place.module_below = _describe(module) if below else ""
+        return place
+
+    def site(self, place: Place, module_path: str = "") -> Site | None:
+        if not place.frames:
+            return None
+        if place.site is None:
+            nearest, *callers = (
+                self.site_at(position[0], span_of(position))
+                for position in place.frames[: _MOST_CALLERS + 1]
+            )
+            place.site = replace(nearest, callers=tuple(callers), inside=_inside(place, ""))
+        if module_path and place.module_below:
+            return replace(place.site, inside=_inside(place, module_path))
+        return place.site
+
+    def site_at(self, code: CodeType, span: Span) -> Site:
+        syntax = self.sources.syntax(code.co_filename)
+        return Site(
+            self.sources.name(code.co_filename),
+            span.line,
+            span.end_line,
+            syntax.characters(span.line, span.column),
+            syntax.characters(span.end_line, span.end_column),
+            "" if code.co_name == "<module>" else code.co_name,
+        )
+
+    def locate(self, position: Position) -> tuple[Syntax, Span]:
+        return self.sources.syntax(position[0].co_filename), span_of(position)
+
+
+def _describe(module: nn.Module) -> str:
+    """Only torch's own `extra_repr` is called: the user's could do anything."""
+    ours = type(module).__module__.startswith("torch.nn")
+    try:
+        settings = module.extra_repr() if ours else ""
+    except AttributeError:
+        settings = ""
+    return f"{type(module).__name__}({settings if len(settings) <= 48 else '…'})"
+
+
+def _inside(place: Place, module_path: str) -> str:
+    parts = [module_path, place.module_below]
+    if place.library is not None:
+        file = path_in_package(place.library[0].co_filename)
+        parts.append(f"{file}:{span_of(place.library).line}")
+    return ", ".join(f"`{part}`" for part in parts if part)

@@ -1,0 +1,125 @@
+"""Optimizer steps. One step is one write to each parameter, however many ops it takes."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import weakref
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from gradblame.model.events import Stepped
+from gradblame.record import private
+from gradblame.record.leaves import Leaves
+from gradblame.record.stacks import Place
+from gradblame.record.state import State
+from gradblame.record.writes import Target, Writes
+
+_keys = itertools.count(1)
+
+
+def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+@dataclass(slots=True)
+class _Step:
+    optimizer: Optimizer
+    place: Place
+    has_closure: bool
+    targets: list[Target]
+    mode_depth: int | None
+    nested: int = 0
+
+
+class Steps:
+    def __init__(self, state: State, writes: Writes, leaves: Leaves, mode: object) -> None:
+        self._state, self._writes, self._leaves, self._mode = state, writes, leaves, mode
+        self._keys: dict[int, tuple[weakref.ref[Optimizer], int]] = {}
+        self._step: _Step | None = None
+
+    def begin(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.recover(running=1)
+        if self._step is not None:  # a wrapper, such as Lookahead, stepping the optimizer inside
+            self._step.nested += 1
+            return
+        name = f"{type(optimizer).__name__}.step"
+        place = self._state.stacks.here(name)
+        has_closure = any(callable(value) for value in (*args[1:], *kwargs.values()))
+        if not has_closure:
+            self._report(optimizer, place)
+        step = self._step = _Step(optimizer, place, has_closure, [], None)
+        self._state.step_name = name
+        # Only torch's own optimizers are known to write nothing but their parameters.
+        known = type(optimizer).__module__.startswith("torch.optim")
+        if known and not has_closure and not private.has_step_hooks(optimizer):
+            step.targets = self._targets(optimizer)
+            step.mode_depth = private.remove_mode(self._mode)
+
+    def end(self) -> None:
+        step = self._step
+        if step is not None and step.nested:
+            step.nested -= 1
+        elif step is not None:
+            self._finish(step, completed=True)
+            if step.has_closure:  # the closure has only now made the gradient
+                self._report(step.optimizer, step.place)
+
+    def recover(self, running: int = 0) -> None:
+        """A step that raised never reached its post hook."""
+        if self._step is not None and _running_steps() <= running:
+            self._finish(self._step, completed=False)
+
+    def abandon(self) -> None:
+        if self._step is not None:
+            private.restore_mode(self._mode, self._step.mode_depth)
+        self._step, self._state.step_name = None, ""
+
+    def _finish(self, step: _Step, completed: bool) -> None:
+        written = self._writes.landed(step.targets)
+        if not completed:
+            written = [target for target in written if not target.unseen]
+        self._writes.log(written, step.place, self._state.history.add(step.place))
+        self.abandon()
+
+    def _targets(self, optimizer: Optimizer) -> list[Target]:
+        targets = []
+        for group in optimizer.param_groups:
+            rate = group.get("lr")
+            fused = bool(group.get("fused")) and (isinstance(rate, torch.Tensor) or bool(rate))
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    targets.append(self._writes.target(parameter, "step", fused))
+        return [target for target in targets if target is not None]
+
+    def _report(self, optimizer: Optimizer, place: Place) -> None:
+        parameters, leaves = parameters_of(optimizer), self._leaves
+        leaves.note_optimized(parameters)
+        leaves.find_cleared(parameters)
+        applied = tuple(leaves.key_of(p) for p in parameters if p.grad is not None)
+        starved = []
+        if len(applied) < len(parameters):
+            starved = [p for p in parameters if p.grad is None and p.requires_grad]
+            leaves.name(starved)
+        site = self._state.stacks.site(place)
+        without = tuple(map(leaves.key_of, starved))
+        self._state.emit(Stepped(self._key_of(optimizer), site, applied, without))
+
+    def _key_of(self, optimizer: Optimizer) -> int:
+        identity, keys = id(optimizer), self._keys
+        if identity not in keys:
+            keys[identity] = weakref.ref(optimizer, lambda _: keys.pop(identity, None)), next(_keys)
+        return keys[identity][1]
+
+
+def _running_steps() -> int:
+    count = 0
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        count += frame.f_code is private.OPTIMIZER_STEP
+        frame = frame.f_back
+    return count

@@ -1,0 +1,151 @@
+"""Questions about the user's source: what is this expression, and what is its value called?"""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+_GRAD_SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
+_LONGEST_NAME = 40
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+class Span(NamedTuple):
+    """As code objects and `ast` give it: columns count UTF-8 bytes."""
+
+    line: int
+    end_line: int | None = None
+    column: int | None = None
+    end_column: int | None = None
+
+    @classmethod
+    def of(cls, node: ast.expr | ast.stmt) -> Span:
+        return cls(node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
+
+
+class Syntax:
+    """One file or cell. It is parsed on first use, and one that won't parse has no answers."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(self.text)
+        except (SyntaxError, ValueError, RecursionError):
+            return ast.Module([], [])
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def _parents(self) -> dict[ast.AST, ast.AST]:
+        return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+
+    @cached_property
+    def _by_end(self) -> dict[tuple[int | None, int | None], list[ast.expr | ast.stmt]]:
+        ends: dict[tuple[int | None, int | None], list[ast.expr | ast.stmt]] = {}
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.expr | ast.stmt):
+                ends.setdefault((node.end_lineno, node.end_col_offset), []).append(node)
+        return ends
+
+    def characters(self, line: int | None, byte_column: int | None) -> int | None:
+        if line is None or byte_column is None or not 0 < line <= len(self._lines):
+            return byte_column
+        return len(self._lines[line - 1].encode()[:byte_column].decode(errors="ignore"))
+
+    def node_at(self, span: Span) -> ast.expr | ast.stmt | None:
+        ending_here = self._by_end.get((span.end_line, span.end_column), [])
+        exact = [node for node in ending_here if Span.of(node) == span]
+        # In a chain of methods over several lines, Python starts a call at the method's name.
+        chained = [node for node in ending_here if isinstance(node, ast.Call | ast.Attribute)]
+        return (exact or chained or [None])[-1]
+
+    def ancestors(self, node: ast.AST | None) -> Iterator[ast.AST]:
+        while node is not None and (node := self._parents.get(node)) is not None:
+            yield node
+
+    def scope_of(self, node: ast.AST) -> ast.AST:
+        return next((up for up in self.ancestors(node) if isinstance(up, Function)), self.tree)
+
+    def assigned_name(self, span: Span) -> str | None:
+        """What the value is bound to. None means that it is returned, so ask the caller."""
+        node = self.node_at(span)
+        parent = next(self.ancestors(node), None)
+        match node, parent:
+            case ast.AugAssign(target=target), _:
+                return _name(target)
+            case ast.Subscript(ctx=ast.Store()), _:
+                return _name(node.value)
+            case _, ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target):
+                return _name(target) if isinstance(target, ast.Name | ast.Attribute) else ""
+            case ast.expr(), ast.Return():
+                return None
+        return ""
+
+    def written_name(self, span: Span) -> str:
+        """The tensor that a statement writes to, as the statement spells it."""
+        node: ast.AST | None = self.node_at(span)
+        if isinstance(node, ast.AugAssign):
+            node = node.target
+        while isinstance(node, ast.Call) and getattr(node.func, "attr", "").endswith("_"):
+            assert isinstance(node.func, ast.Attribute)
+            receiver = node.func.value
+            is_function = _name(receiver).split(".")[0] in ("torch", "F", "nn", "init")
+            node = node.args[0] if is_function and node.args else receiver
+        while isinstance(node, ast.Subscript) or getattr(node, "attr", "") == "data":
+            assert isinstance(node, ast.Subscript | ast.Attribute)
+            node = node.value
+        return _name(node)
+
+    def operator_at(self, span: Span) -> str:
+        """ "+=" where the statement says so: PyTorch itself hears only of `add_`."""
+        node = self.node_at(span)
+        if not isinstance(node, ast.AugAssign):
+            return ""
+        return ast.unparse(ast.AugAssign(ast.Name("a"), node.op, ast.Name("b"))).split()[1]
+
+    def receiver_at(self, span: Span) -> str:
+        """`loss` in `loss.backward()`."""
+        node = self.node_at(span)
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "backward":
+            assert isinstance(node.func, ast.Attribute)
+            return _name(node.func.value).removeprefix("torch.autograd")
+        return ""
+
+    def is_grad_switch(self, span: Span) -> bool:
+        node = self.node_at(span)
+        return node is not None and _is_grad_switch(node)
+
+    def grad_switch_around(self, span: Span) -> Span | None:
+        """The `with` item or the decorator that turns grad off for this expression."""
+        for node in self.ancestors(self.node_at(span)):
+            if isinstance(node, ast.With):
+                switches = [item.context_expr for item in node.items]
+            else:
+                switches = node.decorator_list if isinstance(node, Function) else []
+            for switch in switches:
+                if _is_grad_switch(switch):
+                    return Span.of(switch)
+            if isinstance(node, Function):
+                break
+        return None
+
+
+def _is_grad_switch(node: ast.AST) -> bool:
+    return ast.unparse(node.func if isinstance(node, ast.Call) else node).endswith(_GRAD_SWITCHES)
+
+
+def _name(node: ast.AST | None) -> str:
+    if not isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+        return ""
+    text = ast.unparse(node)
+    return text if len(text) <= _LONGEST_NAME and "(" not in text and text != "_" else ""

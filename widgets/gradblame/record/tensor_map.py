@@ -1,0 +1,67 @@
+"""Notes on tensors that keep no tensor alive."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+import torch
+
+Value = TypeVar("Value")
+
+
+class TensorMap(Generic[Value]):
+    """Keyed by identity. torch's WeakTensorKeyDictionary makes a reference at each look-up,
+    which is too slow for every argument of every operation."""
+
+    def __init__(self, on_death: Callable[[Value], None] | None = None) -> None:
+        self.by_id: dict[int, Value] = {}
+        self._references: dict[int, weakref.KeyedRef[int, torch.Tensor]] = {}
+        values, references = self.by_id, self._references
+
+        def forget(reference: Any) -> None:
+            references.pop(reference.key, None)
+            value = values.pop(reference.key, None)
+            if on_death is not None and value is not None:
+                on_death(value)
+
+        self._forget = forget
+
+    def get(self, tensor: torch.Tensor | None) -> Value | None:
+        return self.by_id.get(id(tensor))
+
+    def set(self, tensor: torch.Tensor, value: Value) -> None:
+        key = id(tensor)
+        if key not in self._references:
+            self._references[key] = weakref.KeyedRef(tensor, self._forget, key)
+        self.by_id[key] = value
+
+    def discard(self, tensor: torch.Tensor) -> None:
+        if id(tensor) in self._references:
+            self._forget(self._references[id(tensor)])
+
+    def items(self) -> Iterator[tuple[torch.Tensor, Value]]:
+        for key, reference in list(self._references.items()):
+            if (tensor := reference()) is not None:
+                yield tensor, self.by_id[key]
+
+    def clear(self) -> None:
+        self._references.clear()
+        self.by_id.clear()
+
+
+def tensors_in(values: Iterable[Any], depth: int = 3) -> list[torch.Tensor]:
+    """The tensors among a call's arguments or results, including those in lists."""
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif depth and isinstance(value, list | tuple) and not _is_plain_data(value):
+            found += tensors_in(value, depth - 1)
+    return found
+
+
+def _is_plain_data(values: list[Any] | tuple[Any, ...]) -> bool:
+    """A long list of numbers is not worth searching."""
+    return len(values) > 64 and not isinstance(values[0], torch.Tensor)
