@@ -1,0 +1,43 @@
+"""The labelled programs in tests/cases. The labels are model-labelled, and checked by running."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support.watched import run
+
+CASES = sorted(path.parent for path in (Path(__file__).parents[1] / "cases").glob("*/truth.json"))
+TRUTH = {case: json.loads((case / "truth.json").read_text()) for case in CASES}
+FAULTY = [case for case in CASES if TRUTH[case]["kind"] != "clean"]
+CORRECT = [script for case in CASES for script in sorted(case.glob("fixed*.py"))]
+CORRECT += [case / "case.py" for case in CASES if case not in FAULTY]
+
+
+@pytest.mark.parametrize("case", FAULTY, ids=lambda case: case.name)
+def test_the_guilty_line_is_blamed(case):
+    truth, watched = TRUTH[case], run((case / "case.py").read_text())
+    first = watched.findings[0]
+    assert first.kind == truth["kind"]
+    assert first.blame.line in truth["blame"]
+    assert not truth["saved"] or first.saved.line in truth["saved"]
+    assert (truth["raises"] or "") in first.error
+    blamed = {finding.blame.line for finding in watched.findings}
+    assert blamed >= set(truth.get("also", []))
+
+
+@pytest.mark.parametrize("case", FAULTY, ids=lambda case: case.name)
+def test_light_watching_agrees_or_says_unknown(case):
+    truth, watched = TRUTH[case], run((case / "case.py").read_text(), deep=False)
+    needs_tracing = truth["kind"] == "cut-graph" or "from_numpy" in watched.text
+    for first in watched.findings[:1]:
+        assert first.kind == truth["kind"]
+        assert first.blame is None if needs_tracing else first.blame.line in truth["blame"]
+    assert watched.findings or (needs_tracing and not truth["raises"])
+
+
+@pytest.mark.parametrize("deep", [True, False], ids=["deep", "light"])
+@pytest.mark.parametrize("script", CORRECT, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_correct_program_is_quiet_and_undisturbed(script, deep):
+    watched = run(script.read_text(), deep)
+    assert watched.findings == ()
+    assert watched.output == run(script.read_text(), watch=False).output

@@ -1,0 +1,1 @@
+"""Events in, findings out. There is one file for each kind."""

@@ -1,0 +1,125 @@
+"""Collects one watch's findings: one for each kind and guilty line."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec.structs import replace
+
+from gradblame.diagnose.accounts import Accounts
+from gradblame.diagnose.common import Found, line_of
+from gradblame.diagnose.cut_graph import CutGraphs
+from gradblame.diagnose.freed_graph import freed_graph
+from gradblame.diagnose.ignores import is_ignored
+from gradblame.diagnose.leaf_write import leaf_write, moved_leaf
+from gradblame.diagnose.overwritten import overwritten
+from gradblame.diagnose.silent_overwrite import silent_overwrites
+from gradblame.diagnose.stray_gradient import StrayGradients
+from gradblame.diagnose.view_write import view_write
+from gradblame.model import events
+from gradblame.model.finding import Finding
+from gradblame.model.graph import Graph
+from gradblame.model.messages import INTERIOR, kind_of
+
+Key = tuple[str, tuple[str, int] | None]
+
+
+def key_of(finding: Finding) -> Key:
+    return finding.kind, line_of(finding.blame or finding.needed)
+
+
+class Diagnoser:
+    def __init__(self, text_of: Callable[[str], str]) -> None:
+        self._text_of = text_of
+        self._accounts = Accounts()
+        self._cuts = CutGraphs(self._accounts)
+        self._strays = StrayGradients(self._accounts)
+        self._found: dict[Key, Found] = {}
+        self._last_raised: Key | None = None
+        self.graphs: list[Graph] = []
+        """Of the backward calls that had no fault."""
+        self.notes: dict[str, None] = {}
+        self.steps = 0
+
+    @property
+    def backward_calls(self) -> int:
+        return self._accounts.backwards
+
+    def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.LeavesChanged):
+            self._accounts.change(event)
+        elif isinstance(event, events.Stepped):
+            self.steps += not event.by_hand
+            self._strays.before_step(event)
+            self._accounts.step(event)
+        elif isinstance(event, events.BackwardEnded):
+            self._backward(event)
+        elif isinstance(event, events.LeafNamed):
+            self._accounts.name(event)
+        elif isinstance(event, events.WriteRefused):
+            is_leaf = kind_of(event.error) == "leaf-write"
+            self.add([leaf_write(event) if is_leaf else view_write(event)])
+        else:
+            self.notes[event.note] = None
+
+    def add(self, found: Iterable[Found]) -> None:
+        for finding, graph in found:
+            key = key_of(finding)
+            if known := self._found.get(key):
+                first = replace(known.finding, count=known.finding.count + 1)
+                self._found[key] = Found(first, known.graph)
+            else:
+                finding = replace(finding, after_backwards=self.backward_calls)
+                self._found[key] = Found(finding, graph)
+            if finding.error:
+                self._last_raised = key
+
+    def forget_faults(self) -> None:
+        """So that a fault which comes back is drawn from its new run."""
+        self._found.clear()
+        self.graphs.clear()
+        self.notes.clear()
+
+    def findings(self) -> list[Found]:
+        """Cuts and strays are judged on the whole run so far, so later steps can clear one."""
+        merged = dict(self._found)
+        for found in (*self._cuts.findings(), *self._strays.findings()):
+            key = key_of(found.finding)
+            merged[key] = _combined(merged[key], found) if key in merged else found
+        kept = [item for item in merged.items() if not is_ignored(item[1].finding, self._text_of)]
+        explained = any(
+            found.finding.kind == "cut-graph" and found.finding.blame for _, found in kept
+        )
+        kept = [item for item in kept if not (explained and _is_bare_symptom(item[1].finding))]
+        kept.sort(key=lambda item: (item[0] != self._last_raised, not _raises(item[1].finding)))
+        return [found for _, found in kept]
+
+    def _backward(self, event: events.BackwardEnded) -> None:
+        found = [*self._raised(event), *silent_overwrites(event)]
+        self.add([*found, *self._cuts.after_backward(event)])
+        self._accounts.deposit(event)
+        if event.snapshot is not None and not found and not event.error:
+            self.graphs.append(event.snapshot.graph)
+
+    @staticmethod
+    def _raised(event: events.BackwardEnded) -> Iterator[Found]:
+        kind = kind_of(event.error) if event.error else None
+        if kind == "overwritten":
+            yield from overwritten(event)
+        elif kind == "freed-graph":
+            yield freed_graph(event)
+        elif INTERIOR in event.error:
+            yield moved_leaf(event)
+
+
+def _raises(finding: Finding) -> bool:
+    return bool(finding.error) or finding.kind == "overwritten"
+
+
+def _is_bare_symptom(finding: Finding) -> bool:
+    return finding.kind == "cut-graph" and finding.blame is None and not finding.error
+
+
+def _combined(first: Found, second: Found) -> Found:
+    tensors = tuple(dict.fromkeys(first.finding.tensors + second.finding.tensors))
+    return Found(replace(first.finding, tensors=tensors), first.graph or second.graph)

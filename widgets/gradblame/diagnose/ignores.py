@@ -1,0 +1,19 @@
+"""`# gradblame: ignore[kind]` on one of a finding's lines silences it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from gradblame.model.finding import Finding
+
+_IGNORE = re.compile(r"#\s*gradblame:\s*ignore(?:\[([^\]]*)\])?")
+
+
+def is_ignored(finding: Finding, text_of: Callable[[str], str]) -> bool:
+    for site in (label.site for label in finding.labels):
+        lines = text_of(site.file).split("\n")[site.line - 1 : site.end_line or site.line]
+        for comment in (found for line in lines for found in _IGNORE.finditer(line)):
+            if comment[1] is None or finding.kind in re.split(r"[,\s]+", comment[1]):
+                return True
+    return False

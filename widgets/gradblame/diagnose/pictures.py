@@ -1,0 +1,55 @@
+"""Pictures for the kinds that are known only after the graph is gone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from gradblame.model.events import Snapshot
+from gradblame.model.graph import Graph, Mark, Node, Tensor
+
+
+def joined(snapshots: Iterable[Snapshot | None], leaves: Mapping[int, Tensor]) -> Snapshot:
+    """One picture of several. The first keeps its writes and its backward call."""
+    given = [snapshot for snapshot in snapshots if snapshot is not None]
+    found: dict[int, tuple[Node, Snapshot | None]] = {}
+    for snapshot in given:
+        for key, node in zip(snapshot.keys, snapshot.graph.nodes, strict=True):
+            found.setdefault(key, (node, snapshot))
+    for key, tensor in leaves.items():
+        module = tensor.name.rpartition(".")[0]
+        found.setdefault(key, (Node(0, "AccumulateGrad", tensor, module=module), None))
+    keys = [key for key in found if key < 0] + sorted(key for key in found if key >= 0)
+    ids = {key: index for index, key in enumerate(keys)}
+    nodes = []
+    for key in keys:
+        node, home = found[key]
+        nodes.append(_renumbered(node, ids, key, home, bool(home and home is not given[0])))
+    if not given:
+        return Snapshot(Graph(tuple(nodes), ()), tuple(keys))
+    first = given[0]
+    roots = tuple(ids[first.keys[root]] for root in first.graph.roots)
+    return Snapshot(replace(first.graph, nodes=tuple(nodes), roots=roots), tuple(keys))
+
+
+def _renumbered(
+    node: Node, ids: Mapping[int, int], key: int, home: Snapshot | None, foreign: bool
+) -> Node:
+    old = home.keys if home else ()
+    saved = tuple(
+        item if item.source is None else replace(item, source=ids[old[item.source]])
+        for item in node.saved
+    )
+    output = node.output
+    if foreign and output is not None:
+        output = replace(output, storage=None)  # each snapshot numbers its own storages
+    inputs = tuple(ids[old[index]] for index in node.inputs)
+    return replace(node, id=ids[key], inputs=inputs, saved=saved, output=output)
+
+
+def marked(snapshot: Snapshot, marks: Mapping[int, Mark]) -> Graph:
+    """`marks` go by key; each one's `node` is filled in here."""
+    ids = {key: index for index, key in enumerate(snapshot.keys)}
+    placed = tuple(replace(mark, node=ids[key]) for key, mark in marks.items() if key in ids)
+    return replace(snapshot.graph, marks=placed)
