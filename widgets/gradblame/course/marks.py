@@ -10,6 +10,8 @@ from textwrap import shorten
 
 from msgspec import Struct
 
+from gradblame.view.ink import printable
+
 _FORMULA = ("=", "+", "-", "@")
 _HARDEST = 10
 
@@ -29,17 +31,17 @@ def to_csv(marks: Iterable[Mark]) -> bytes:
     for mark in marks:
         row = (mark.submission, mark.exercise, str(mark.passed).lower(), mark.reason)
         writer.writerow(map(_as_text, row))
-    return text.getvalue().encode()
+    return text.getvalue().encode(errors="replace")  # a file name need not be valid Unicode
 
 
 def total(marks: Sequence[Mark], reasons: bool) -> str:
     """One submission's line, and under it what did not pass if `reasons` asks for that."""
     first = marks[0]
     if not first.exercise:
-        return _printable(f"{first.submission}: not graded. {first.reason}")
+        return printable(f"{first.submission}: not graded. {first.reason}")
     failed = [f"    {mark.exercise}: {mark.reason}" for mark in marks if not mark.passed]
     lines = [f"{first.submission}: {_score(marks)}", *(failed if reasons else [])]
-    return "\n".join(map(_printable, lines))
+    return "\n".join(map(printable, lines))
 
 
 def summary(marks: Sequence[Mark]) -> str:
@@ -48,7 +50,7 @@ def summary(marks: Sequence[Mark]) -> str:
     if unread := len(marks) - len(graded):
         last += f" Submissions not graded: {unread}."
     lines = [*_folder_totals(graded), *_hardest(graded), "", last]
-    return "\n".join(map(_printable, lines))
+    return "\n".join(map(printable, lines))
 
 
 def _folder_totals(marks: Sequence[Mark]) -> list[str]:
@@ -93,10 +95,5 @@ def _score(marks: Sequence[Mark]) -> str:
 
 def _as_text(field: str) -> str:
     """A spreadsheet would run `=cmd|...` as a formula. After an apostrophe it is text."""
-    field = _printable(field)
+    field = printable(field)
     return f"'{field}" if field.lstrip().startswith(_FORMULA) else field
-
-
-def _printable(text: str) -> str:
-    """Learners choose file names and error messages. Those may not move the cursor, or a row."""
-    return "".join(char if char.isprintable() else " " for char in text)

@@ -55,7 +55,8 @@ def saved_progress(path: Path) -> dict[str, bool]:
     text, _ = decode_json_text(read_notebook(path).data)
     progress: dict[str, bool] = {}
     for cell in json.loads(text.removeprefix("\ufeff"))["cells"]:
-        for output in cell.get("outputs") or ():
+        outputs = cell.get("outputs")
+        for output in outputs if isinstance(outputs, list) else ():
             match output:
                 case {"metadata": {"gradblame": {"exercise": str(name), "passed": bool(passed)}}}:
                     progress[name] = passed or progress.get(name, False)

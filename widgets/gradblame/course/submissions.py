@@ -94,7 +94,7 @@ def _read(
     try:
         cells = read_notebook(path).cells
     except GradblameError as error:
-        return Submission(name, problem=str(error).replace(str(path), "the file", 1).capitalize())
+        return Submission(name, problem=str(error).replace(str(path), "The file", 1))
     answers, named = answers_in(cells), sheets_named_in(cells)
     if expected := _expected(answers, named, sheets):
         was_set = (each for each in expected if not only or each in only)

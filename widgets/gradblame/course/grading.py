@@ -1,0 +1,63 @@
+"""Check every answer of every submission, several at a time."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from gradblame.course.catalog import Exercise
+from gradblame.course.check import Checker, Result
+from gradblame.course.marks import Mark
+from gradblame.course.stored import MAGIC
+from gradblame.course.submissions import Submission
+
+_MOST_WORKERS = 4  # each trial may use up to the memory limit
+
+
+def grade(
+    submissions: Sequence[Submission], exercises: Mapping[str, Exercise], checker: Checker
+) -> Generator[list[Mark], None, None]:
+    """Each submission's marks, in order, as they become known. Close it to stop the trials."""
+    pool = ThreadPoolExecutor(min(_cores(), _MOST_WORKERS))
+    checks: dict[tuple[str, str], Future[Result]] = {}
+    try:
+        for submission in submissions:
+            for name, programs in submission.answers.items():
+                for program in programs:
+                    if (name, program) not in checks:
+                        checks[name, program] = pool.submit(checker.check, exercises[name], program)
+        for submission in submissions:
+            marks = [
+                _mark(submission, exercises[name], {p: checks[name, p].result() for p in programs})
+                for name, programs in submission.answers.items()
+            ]
+            yield marks or [Mark(submission.name, "", False, submission.problem)]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        checker.cancel()
+
+
+def _mark(submission: Submission, exercise: Exercise, results: Mapping[str, Result]) -> Mark:
+    """Of several copies the best counts, so their order makes no difference."""
+    if not results:
+        reason = f"No cell starts with %%{MAGIC} {exercise.id}."
+        return Mark(submission.name, exercise.id, False, reason)
+
+    def untouched(program: str) -> bool:
+        return program.strip() == exercise.starter.strip()
+
+    best = min(results, key=lambda each: (results[each].status != "passed", untouched(each), each))
+    passed = results[best].status == "passed"
+    sentences = [
+        "The starter is unchanged." if untouched(best) and not passed else "",
+        results[best].reason,
+        f"This is the best of {len(results)} different cells." if len(results) > 1 else "",
+    ]
+    return Mark(submission.name, exercise.id, passed, " ".join(filter(None, sentences)))
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
