@@ -22,8 +22,8 @@ class Plan(Struct, frozen=True):
     lift: Literal["", "no_grad", "keep"] = ""
     """Whether PyTorch's complaints are lifted, and if so how a write that it refused lands."""
     plain_checkpoints: bool = False
-    jitter: bool = False
-    """Round differently in every backward pass, to learn how much rounding matters."""
+    twin: Literal["", "exact", "rounded"] = ""
+    """A second reference. `rounded` rounds each backward pass differently, to see if it matters."""
     calls: int | None = None
     """For an edit: the backward calls that the reference made."""
     wanted: dict[str, int] | None = None
@@ -101,6 +101,8 @@ class Trace(Struct, frozen=True):
     refusals: tuple[Refusal, ...] = ()
     checkpointed: bool = False
     """A checkpoint was run as a plain call."""
+    autocast_eps: float = 0.0
+    """Of the coarsest dtype that autocast computed in."""
     finished: bool = True
     """False if the run was stopped, or raised."""
 

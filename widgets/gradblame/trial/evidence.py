@@ -76,7 +76,8 @@ class Evidence:
         wanted, found = self.reference.passes[landed], self.edit.passes[landed]
         if self._has_loss(wanted) or not self._has_random_state(wanted):
             return ""
-        if any(result.new or 0 < result.first_at <= landed for result in self.differences):
+        gradients = (result for result in self.differences if result.quantity == "gradient")
+        if any(result.new or 0 < result.first_at <= landed for result in gradients):
             return ""  # something else has changed, and may be why
         return (
             f"the values that the refused line wrote no longer reach the loss, "
@@ -125,8 +126,7 @@ class Evidence:
         """While a program trains, an input's gradient is a by-product, and may well go."""
         lost = [h for h in self.reference.histories if h.name in result.lost]
         if result.quantity == "update":
-            in_edit = {h.name for h in self.edit.histories if h.updates}
-            return any(h.applied or h.kind == "parameter" for h in lost if h.name not in in_edit)
+            return any(history.applied or history.kind == "parameter" for history in lost)
         return not self.reference.trains or any(history.applied for history in lost)
 
     def _describe_loss(self, result: Result) -> str:

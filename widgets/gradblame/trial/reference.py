@@ -46,6 +46,11 @@ class Reference:
         uses = (s for h in self.trace.histories for s in (*h.applied, *h.read))
         return not self.outcome.error or any(s.at > (self.fault or 0) for s in uses)
 
+    @property
+    def least_calls(self) -> int:
+        """A verdict needs the call that met the fault and three more, or all that there are."""
+        return min((self.fault or 0) + 4, len(self.trace.passes))
+
     def is_of(self, kind: str, *causes: str) -> bool:
         first = self.findings[0] if self.findings else None
         return first is not None and first.kind == kind and (not causes or first.cause in causes)
@@ -65,8 +70,11 @@ class Reference:
 
     def spread(self, afresh: bool) -> Spread:
         """`afresh`, since a program seeded by the clock agrees with itself for a while."""
-        twin = self._run(structs.replace(self.plan, jitter=True), afresh)
-        spread = Spread() if twin.trouble else spread_of(self.trace, twin.trace)
+        for twin in ("rounded", "exact"):  # the second tells a touchy program from a random one
+            outcome = self._run(structs.replace(self.plan, twin=twin), afresh)
+            spread = Spread() if outcome.trouble else spread_of(self.trace, outcome.trace)
+            if spread.steady_until >= self.least_calls:
+                break
         spread.steady_until = min(spread.steady_until, self.finite_part().steady_until)
         return spread
 

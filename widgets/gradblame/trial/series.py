@@ -24,6 +24,8 @@ class Series:
     other: list[Sample]
     index: int | None
     """In the reference's histories."""
+    eps: float
+    """Of the dtype that it was computed in."""
 
 
 def line_up(reference: Trace, other: Trace, until: float = math.inf) -> list[Series]:
@@ -33,10 +35,11 @@ def line_up(reference: Trace, other: Trace, until: float = math.inf) -> list[Ser
         ours = None if index is None else reference.histories[index]
         history = ours or theirs
         assert history
+        eps = history.eps and max(history.eps, reference.autocast_eps)
         for quantity, wanted, found in _quantities(ours, theirs, reference.trains):
             wanted = [sample for sample in wanted if sample.at <= until]
             if wanted or found:
-                lined_up.append(Series(history, quantity, wanted, found, index))
+                lined_up.append(Series(history, quantity, wanted, found, index, eps))
     return lined_up
 
 

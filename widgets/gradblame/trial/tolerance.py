@@ -55,10 +55,11 @@ def spread_of(reference: Trace, twin: Trace) -> Spread:
 
 def rounding(series: Series, norm: float, network_norm: float) -> float:
     """What the dtype alone can explain, in one use of this `norm`."""
-    eps = series.history.eps
-    relative = math.sqrt(eps) / 3 * norm
+    share = math.sqrt(series.eps) / 3
     if series.quantity == "gradient":  # a true zero comes out as noise at the network's scale
-        return relative + 8 * eps * network_norm
+        return share * norm + min(8 * series.eps, share / 8) * network_norm
     if series.quantity == "update":  # it is a difference of two rounded weights
-        return relative + 2 * eps * sum(sample.norm for sample in series.history.values[:1])
-    return relative
+        return share * norm + 2 * series.history.eps * sum(
+            s.norm for s in series.history.values[:1]
+        )
+    return share * norm

@@ -139,10 +139,9 @@ class _Case:
     def _compared(self) -> tuple[Verdict, str]:
         evidence, reference = self.evidence, self._reference
         steady_until = evidence.spread.steady_until
-        needed = min((reference.fault or 0) + 4, len(reference.trace.passes))
         if evidence.differences and self._covers_fault():
             return self._changed()
-        if evidence.spread.network and steady_until < needed:
+        if evidence.spread.network and steady_until < reference.least_calls:
             return "unchecked", (
                 "The program does not repeat: two seeded runs of it, unedited, give "
                 f"{wording.names([evidence.spread.network])} different gradients. Look for a seed "

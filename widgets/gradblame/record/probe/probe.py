@@ -17,14 +17,14 @@ from torch.optim.optimizer import register_optimizer_step_post_hook as after_eve
 from torch.optim.optimizer import register_optimizer_step_pre_hook as before_every_step
 from torch.overrides import TorchFunctionMode
 
-from gradblame.model.trace import Pass, Plan, Trace
-from gradblame.record.private import in_functorch
+from gradblame.model.trace import History, Pass, Plan, Trace
+from gradblame.record.private import in_functorch, push_mode
 from gradblame.record.probe import private
 from gradblame.record.probe.horizon import Horizon
 from gradblame.record.probe.ledger import Ledger
 from gradblame.record.probe.lift import Lift
 
-_READ_GRAD = Tensor.grad.__get__  # type: ignore[attr-defined]
+_READ_GRAD = Tensor.grad.__get__  # type: ignore[union-attr]
 
 
 class Probe(TorchFunctionMode):
@@ -47,6 +47,7 @@ class Probe(TorchFunctionMode):
         self._reached: list[Tensor] = []
         self._step_depth = 0
         self._has_closure = False
+        self._autocast_eps = 0.0
 
     def start(self) -> None:
         private.wrap_backward(self._backward)
@@ -54,10 +55,11 @@ class Probe(TorchFunctionMode):
             before_every_step(self._before_step)
             after_every_step(self._after_step)
             self._track_parameters()
-        self.__enter__()
+            self._track_autocast()
+        push_mode(self)
 
     def trace(self, finished: bool) -> Trace:
-        histories = ()
+        histories: tuple[History, ...] = ()
         with self._noting() as ledger:
             histories = ledger.close() if self._plan.role != "control" else ()
         return Trace(
@@ -66,6 +68,7 @@ class Probe(TorchFunctionMode):
             self._ledger.steps,
             tuple(self._lift.refusals) if self._lift else (),
             bool(self._lift and self._lift.checkpointed),
+            self._autocast_eps,
             finished,
         )
 
@@ -108,6 +111,17 @@ class Probe(TorchFunctionMode):
         nn.Parameter.__new__ = staticmethod(tracked_new)  # type: ignore[method-assign]
         Optimizer.add_param_group = tracked_group  # type: ignore[method-assign, assignment]
 
+    def _track_autocast(self) -> None:
+        enter = torch.autocast.__enter__
+
+        def tracked_enter(autocast: Any) -> Any:
+            entered = enter(autocast)
+            if torch.is_autocast_enabled(autocast.device):
+                self._autocast_eps = max(self._autocast_eps, torch.finfo(autocast.fast_dtype).eps)
+            return entered
+
+        torch.autocast.__enter__ = tracked_enter  # type: ignore[method-assign, assignment]
+
     def _backward(
         self, run: Any, roots: Any, seeds: Any, retain: bool, *rest: Any, **kw: Any
     ) -> Any:
@@ -116,7 +130,7 @@ class Probe(TorchFunctionMode):
         inputs = [tensor for tensor in rest[1] if isinstance(tensor, Tensor)]
         outermost, accumulates = self._depth == 0, kw["accumulate_grad"]
         self._before_backward(roots, inputs, outermost, accumulates)
-        if self._plan.jitter and outermost:
+        if self._plan.twin == "rounded" and outermost:
             seeds = tuple(map(_jittered, seeds))
         self._depth += 1
         try:
@@ -183,7 +197,7 @@ def _parameters(optimizer: Optimizer) -> list[Tensor]:
 
 
 def _leaves(roots: Sequence[Any]) -> list[Tensor]:
-    stack = [root.grad_fn if isinstance(root, Tensor) else root.node for root in roots]
+    stack: list[Any] = [root.grad_fn if isinstance(root, Tensor) else root.node for root in roots]
     seen, leaves = set(), []
     while stack:
         node = stack.pop()
@@ -212,4 +226,4 @@ def _random_state() -> int:
 
 
 def _jittered(seed: Tensor | None) -> Tensor | None:
-    return None if seed is None else seed * (1 + 3 * torch.finfo(seed.dtype).eps)
+    return None if seed is None else seed * (1 + 3 * min(torch.finfo(seed.dtype).eps, 2**-23))

@@ -4,8 +4,8 @@
 
 from __future__ import annotations
 
-import builtins
 import functools
+import gc
 import io
 import os
 import shutil
@@ -27,10 +27,13 @@ def activate(overlay: Overlay) -> None:
 
 
 def install() -> None:
-    builtins.open = _patch(io, "open", _open)
-    for module, name in (("bz2", "_builtin_open"), ("tarfile", "bltn_open")):
-        if module in sys.modules:
-            setattr(sys.modules[module], name, builtins.open)
+    # NumPy, tarfile and others have their own references to `open` by now.
+    real = io.open
+    holders = [holder for holder in gc.get_referrers(real) if type(holder) is dict]
+    redirected = _patch(io, "open", _open)
+    for holder in holders:
+        if holder is not vars(sys.modules["_io"]):
+            holder.update({key: redirected for key, value in holder.items() if value is real})
     for names, handler in (
         ("stat access statvfs listxattr getxattr", _reading(follow=True)),
         ("lstat readlink", _reading(follow=False)),

@@ -12,7 +12,6 @@ import time
 from pathlib import Path
 from typing import Any, NoReturn
 
-import psutil
 import torch
 from msgspec import msgpack, structs
 
@@ -30,8 +29,8 @@ _LAST_RESORT = 10
 """Seconds past the limit, after which even a loop inside C code with no owner left is ended."""
 
 
-def run_job(folder: Path, owner: psutil.Process) -> NoReturn:
-    _Run(folder, msgpack.decode((folder / JOB_FILE).read_bytes(), type=Job)).run(owner)
+def run_job(folder: Path) -> NoReturn:
+    _Run(folder, msgpack.decode((folder / JOB_FILE).read_bytes(), type=Job)).run()
 
 
 class _Run:
@@ -42,9 +41,9 @@ class _Run:
         self._finishing = threading.Lock()
         self._session: Session | None = None
 
-    def run(self, owner: psutil.Process) -> NoReturn:
+    def run(self) -> NoReturn:
         try:
-            self._isolate(owner)
+            self._isolate()
             self._watch()
         except (GradblameError, OSError) as error:
             self._give_up(f"could not be watched: {str(error).rstrip('.')}")
@@ -54,11 +53,10 @@ class _Run:
             self._ended_by(error)
         self._report(finished=True)
 
-    def _isolate(self, owner: psutil.Process) -> None:
+    def _isolate(self) -> None:
         _silence()
         _take_environment(self._job, self._folder)
-        watchdog.before_dying.append(lambda: shutil.rmtree(self._folder, ignore_errors=True))
-        threading.Thread(target=watchdog.die_with, args=(owner,), daemon=True).start()
+        watchdog.before_dying.append(self._remove_scratch)
         seconds = min(self._job.limits.time, 1e6)
         timer = threading.Timer(seconds, self._time_is_up)
         timer.daemon = True
@@ -67,6 +65,10 @@ class _Run:
         _redirect_torch()
         redirect.activate(self._overlay)
         effects.guard(self._overlay, self._job.limits.allow_effects, self._give_up)
+
+    def _remove_scratch(self) -> None:
+        with self._overlay.lifted():
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def _watch(self) -> None:
         plan = self._job.plan
@@ -102,9 +104,11 @@ class _Run:
     def _report(self, finished: bool, raised: BaseException | None = None, **more: Any) -> NoReturn:
         trace = self._probe.trace(finished)
         if self._session and (finished or raised):
-            self._probe.__exit__(None, None, None)
             self._session.stop(raised)
         diagnosis = self._session.diagnosis() if self._session else None
+        if diagnosis and not (finished or raised or diagnosis.findings):
+            stopped = f"Only the first {diagnosis.backward_calls:,} backward calls were run."
+            diagnosis = structs.replace(diagnosis, notes=(*diagnosis.notes, stopped))
         self._finish(Outcome(diagnosis, trouble=self._probe.problem, trace=trace, **more))
 
     def _time_is_up(self) -> NoReturn:
@@ -151,5 +155,5 @@ def _redirect_torch() -> None:
     torch.load = redirect.redirect_argument(torch.serialization, "load", 0, writes=False)
     redirect.redirect_argument(torch.jit, "save", 1, writes=True)
     redirect.redirect_argument(torch.jit, "load", 0, writes=False)
-    redirect.redirect_argument(torch.jit.RecursiveScriptModule, "save", 1, writes=True)
-    redirect.redirect_argument(torch.jit.ScriptModule, "save", 1, writes=True)
+    for name in ("ScriptModule", "RecursiveScriptModule"):
+        redirect.redirect_argument(getattr(torch.jit, name), "save", 1, writes=True)

@@ -9,7 +9,6 @@ import select
 import shutil
 import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -28,7 +27,7 @@ _LAZY = ("torch._dynamo", "torch.fx.experimental.symbolic_shapes", "torch.profil
 def serve(owner_pid: int, forks: bool) -> None:
     owner = psutil.Process(owner_pid)
     if not forks:
-        threading.Thread(target=die_with, args=(owner,), daemon=True).start()
+        die_with(owner)
     os.environ.update(ENVIRONMENT)
     redirect.install()  # before a library can take its own reference to `open`
     from gradblame.trial.worker.run import run_job
@@ -38,7 +37,7 @@ def serve(owner_pid: int, forks: bool) -> None:
         if request := sys.stdin.buffer.readline():
             folder, _ = _parse(request)
             _announce(folder, os.getpid())
-            run_job(folder, owner)
+            run_job(folder)
         return
     workers: dict[int, Path] = {}
     try:
@@ -47,7 +46,8 @@ def serve(owner_pid: int, forks: bool) -> None:
             if (pid := os.fork()) == 0:
                 try:
                     os.setsid()
-                    run_job(folder, owner)
+                    die_with(owner)
+                    run_job(folder)
                 finally:
                     os._exit(1)
             workers[pid] = folder

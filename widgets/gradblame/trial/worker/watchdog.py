@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,7 +22,11 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def die_with(owner: psutil.Process) -> NoReturn:
+def die_with(owner: psutil.Process) -> None:
+    threading.Thread(target=_wait_for_death, args=(owner,), daemon=True).start()
+
+
+def _wait_for_death(owner: psutil.Process) -> NoReturn:
     while is_alive(owner):
         time.sleep(_PERIOD)
     for tidy in before_dying:

@@ -1,0 +1,224 @@
+"""A trial sees its own writes, and the user's files never do."""
+
+import os
+import shutil
+
+import pytest
+
+from gradblame.program import load_program
+from gradblame.trial import Judge, Limits
+from support.command import python, write
+from support.trials import FIX, IMPORTS, PATIENT, TRAINING, edited, judged, program
+
+FILES = {"runs/log.txt": "old\n", "runs/best/model.pt": "precious", "data.csv": "1,2\n"}
+PRELUDE = f"""{IMPORTS}
+import os, shutil, tempfile
+from pathlib import Path
+
+def raises(error, call, *args):
+    try:
+        call(*args)
+    except error:
+        return True
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    write(tmp_path / "project", FILES)
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path / "project"
+
+
+def state_of(folder):
+    return {
+        path: (path.is_file() and path.read_bytes(), path.lstat().st_mode, path.lstat().st_mtime_ns)
+        for path in folder.rglob("*")
+    }
+
+
+SCRIPTS = {
+    "delete a folder, make it again and save a checkpoint": """
+shutil.rmtree("runs")
+assert not os.path.exists("runs/log.txt") and "runs" not in os.listdir()
+os.makedirs("runs/best")
+assert os.listdir("runs") == ["best"] and not os.listdir("runs/best")
+torch.save({"a": torch.ones(2)}, "runs/best/model.pt")
+assert torch.load("runs/best/model.pt")["a"].sum() == 2
+assert torch.load(f=Path("runs/best/model.pt"), mmap=True)["a"].sum() == 2
+""",
+    "append, overwrite and update": """
+with open("runs/log.txt", "a") as log:
+    log.write("new\\n")
+assert Path("runs/log.txt").read_text() == "old\\nnew\\n"
+with open(file="data.csv", mode="r+") as data:
+    data.write("9")
+assert open("data.csv").read() == "9,2\\n"
+Path("runs/best/model.pt").write_text("x")
+assert os.path.getsize("runs/best/model.pt") == 1
+os.write(os.open("data.csv", os.O_WRONLY | os.O_TRUNC), b"7")
+assert open(b"data.csv").read() == "7"
+""",
+    "rename and move": """
+os.rename("runs", "old runs")
+assert open("old runs/best/model.pt").read() == "precious" and not os.path.exists("runs")
+Path("draft").write_text("3,4")
+os.replace("draft", "data.csv")
+shutil.move("data.csv", "old runs")
+assert sorted(os.listdir("old runs")) == ["best", "data.csv", "log.txt"]
+shutil.copytree("old runs", "copy")
+assert sorted(p.as_posix() for p in Path("copy").rglob("*.*")) == [
+    "copy/best/model.pt", "copy/data.csv", "copy/log.txt"]
+assert [top for top, _, _ in os.walk("copy")] == ["copy", os.path.join("copy", "best")]
+""",
+    "the usual errors": """
+Path("runs/new").touch()
+assert raises(FileExistsError, os.mkdir, "runs")
+assert raises(FileExistsError, open, "data.csv", "x")
+assert raises(FileNotFoundError, open, "nowhere/file", "w")
+assert raises(FileNotFoundError, os.remove, "nothing")
+assert raises(OSError, os.rmdir, "runs") and raises(OSError, os.remove, "runs")
+os.remove("data.csv")
+assert raises(FileNotFoundError, open, "data.csv")
+assert raises(FileNotFoundError, os.remove, "data.csv")
+""",
+    "links": """
+os.symlink(os.path.abspath("runs"), "latest")
+Path("latest/log.txt").write_text("through a link")
+assert Path("runs/log.txt").read_text() == "through a link"
+os.remove("latest")
+assert os.path.isdir("runs")
+os.link("data.csv", "twin")
+Path("twin").write_text("")
+with tempfile.TemporaryDirectory() as scratch:
+    os.symlink(os.path.abspath("data.csv"), scratch + "/data")
+    Path(scratch, "data").write_text("from afar")
+assert open("data.csv").read() == "from afar"
+""",
+    "another working folder": """
+home = os.getcwd()
+os.mkdir("out")
+os.chdir("out")
+assert os.getcwd() == os.path.join(home, "out")
+assert open("../data.csv").read() == "1,2\\n"
+Path("../data.csv").write_text("gone")
+Path("result").write_text("here")
+os.chdir("..")
+assert open("out/result").read() == "here" and open("data.csv").read() == "gone"
+""",
+    "modes and times": """
+os.chmod("data.csv", 0o600)
+os.utime("runs/log.txt", (0, 0))
+os.truncate("runs/best/model.pt", 1)
+assert os.stat("runs/log.txt").st_mtime == 0 and open("runs/best/model.pt").read() == "p"
+""",
+    "libraries": """
+import gzip, logging, sqlite3, tarfile, warnings
+warnings.simplefilter("ignore")
+np.save("runs/array.npy", np.ones(2))
+np.savetxt("data.csv", np.load("runs/array.npy"))
+assert np.loadtxt("data.csv").sum() == 2
+logging.basicConfig(filename="runs/log.txt", filemode="w")
+gzip.open("runs/log.gz", "wb").close()
+tarfile.open("runs/log.tar", "w").close()
+sqlite3.connect("runs/study.db").execute("create table trials (loss)")
+torch.jit.script(nn.Linear(1, 1)).save("runs/best/model.pt")
+torch.jit.save(torch.jit.load("runs/best/model.pt"), "runs/log.txt")
+with tempfile.NamedTemporaryFile(dir="runs", delete=False) as draft:
+    draft.write(b"atomic")
+os.replace(draft.name, "data.csv")
+assert open("data.csv").read() == "atomic"
+open(os.devnull, "w").write("nothing")
+""",
+}
+
+
+@pytest.mark.parametrize("text", SCRIPTS.values(), ids=SCRIPTS)
+def test_the_program_reads_back_what_it_wrote_and_nothing_is_lost(folder, text):
+    write(folder, {"train.py": PRELUDE + text})
+    before = state_of(folder)
+    outcome = Judge(load_program("train.py"), PATIENT).control()
+    assert (outcome.error, outcome.problem) == ("", "")
+    assert state_of(folder) == before
+
+
+def test_those_scripts_hold_on_a_real_file_system_too(folder, tmp_path):
+    for index, text in enumerate(SCRIPTS.values()):
+        write(shutil.copytree(folder, tmp_path / str(index)), {"train.py": PRELUDE + text})
+    run_all = f"""import os, runpy
+for index in range({len(SCRIPTS)}):
+    os.chdir(os.path.join({str(tmp_path)!r}, str(index)))
+    runpy.run_path("train.py")"""
+    ran = python(tmp_path, "-c", run_all)
+    assert ran.status == 0, ran.err
+
+
+def test_a_write_through_an_existing_link_stays_in_the_trial(folder, tmp_path):
+    write(tmp_path, {"elsewhere/weights": "precious"})
+    (folder / "store").symlink_to(tmp_path / "elsewhere")
+    text = "open('store/weights', 'w').close(); assert not open('../elsewhere/weights').read()"
+    assert Judge(program(text), PATIENT).control().error == ""
+    assert (tmp_path / "elsewhere/weights").read_text() == "precious"
+
+
+def test_each_trial_starts_from_the_real_files(folder):
+    text = "import os; os.remove('data.csv'); os.mkdir('fresh')\n" + TRAINING
+    assert judged(text, FIX).verdict == "verified"
+
+
+def test_an_imported_module_leaves_no_bytecode(folder):
+    write(folder, {"helper.py": "value = 1"})
+    assert Judge(program("import helper"), PATIENT).control().error == ""
+    assert not (folder / "__pycache__").exists()
+
+
+def test_a_write_that_cannot_be_redirected_is_refused(folder):
+    judgement = judged("import io; io.FileIO('data.csv', 'w')\n" + TRAINING, FIX)
+    assert judgement.verdict == "unchecked"
+    assert "`data.csv`" in judgement.reason
+    assert (folder / "data.csv").read_text() == "1,2\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "os.system('mkdir made')",
+        "subprocess.run('mkdir made', shell=True)",
+        "subprocess.run([sys.executable, '-c', 'import os; os.makedirs(\"made\", exist_ok=True)'])",
+    ],
+)
+def test_a_command_runs_only_when_allowed(folder, command):
+    text = f"import os, subprocess, sys\ntry: {command}\nexcept BaseException: pass\n" + TRAINING
+    refused = judged(text, FIX)
+    assert refused.verdict == "unchecked"
+    assert "--allow-effects" in refused.reason
+    assert not (folder / "made").exists()
+    assert judged(text, FIX, Limits(time=600, allow_effects=True)).verdict == "verified"
+    assert (folder / "made").is_dir()
+
+
+def test_a_command_that_only_the_edit_runs_is_refused_too(folder):
+    judgement = judged(
+        TRAINING, FIX | {"body, head =": "import os; os.system('mkdir x'); body, head ="}
+    )
+    assert judgement.reason.startswith("The edited program runs the command `mkdir x`")
+
+
+def test_a_library_may_ask_about_the_machine():
+    text = "import ctypes.util, platform; platform.processor(); ctypes.util.find_library('m')\n"
+    assert judged(text + TRAINING, FIX).verdict == "verified"
+
+
+def test_trackers_are_off_and_the_rest_of_the_environment_is_the_callers(monkeypatch, tmp_path):
+    Judge(program(edited(TRAINING, FIX)), PATIENT).control()  # the server has started by now
+    write(tmp_path, {"extra/late_module.py": ""})
+    monkeypatch.syspath_prepend(tmp_path / "extra")
+    for name in ("WANDB_MODE", "MLFLOW_TRACKING_URI", "SET_LATE"):
+        monkeypatch.setenv(name, "online")
+    text = """
+        import os, late_module
+        assert os.environ["WANDB_MODE"] == "disabled" and os.environ["SET_LATE"] == "online"
+        assert os.environ["MLFLOW_TRACKING_URI"].startswith("sqlite:")
+    """
+    assert Judge(program(text), PATIENT).control().error == ""
+    assert os.environ["WANDB_MODE"] == "online"

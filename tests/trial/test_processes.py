@@ -1,0 +1,209 @@
+"""Limits, seeding, cancelling, and the life of a worker, with fork and without."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from gradblame.model.errors import GradblameError
+from gradblame.trial import Judge, Limits
+from support.command import python, write
+from support.trials import FIX, PATIENT, TRAINING, edited, judged, program, verdict_of
+
+FOREVER = {"optimizer.step()": "while True: pass"}
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """Where the trials' scratch folders go, so that a test can see what a worker leaves there."""
+    folder = tmp_path / "scratch"
+    folder.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    monkeypatch.setenv("TMPDIR", str(folder))
+    return folder
+
+
+SIGN_IN = "import os, tempfile; open(f'{tempfile.gettempdir()}/{os.getpid()}.pid', 'w').close()\n"
+
+
+def workers_in(scratch, count=1):
+    wait_for(lambda: len(list(scratch.glob("*/tmp/*.pid"))) >= count)
+    return [psutil.Process(int(file.stem)) for file in scratch.glob("*/tmp/*.pid")]
+
+
+def test_an_endless_training_loop_is_stopped_soon_after_the_fault():
+    judgement = judged(edited(TRAINING, {"for step in range(12)": "while True"}), FIX)
+    assert judgement.verdict == "verified"
+    assert judgement.diagnosis.backward_calls <= 101
+    assert judgement.notes[0].startswith("Only the first")
+
+
+def test_a_large_program_is_stopped_three_calls_after_a_late_fault():
+    late = {
+        "range(12)": "range(10**9)",
+        "hidden += 1": "if step >= 20: hidden += 1; [x + 1 for _ in range(2000)]",
+    }
+    judgement = judged(edited(TRAINING, late), FIX)
+    assert judgement.verdict == "verified"
+    assert judgement.diagnosis.backward_calls == 24
+
+
+def test_an_endless_healthy_loop_is_diagnosed_as_far_as_it_got():
+    endless = edited(TRAINING, FIX | {"for step in range(12)": "while True"})
+    outcome = Judge(program(endless), Limits(time=6)).control()
+    assert (outcome.problem, outcome.findings) == ("", ())
+    assert "first" in outcome.diagnosis.notes[-1]
+
+
+def test_an_endless_loop_meets_the_time_limit():
+    outcome = Judge(program("x = 1\nwhile True: pass"), Limits(time=3)).control()
+    assert "still running after 3 s" in outcome.problem
+    assert outcome.notes in ((), ("When it was stopped it was at cell 2:2.",))
+
+
+def test_an_endless_edit_of_a_quick_program_is_not_given_the_whole_limit():
+    judgement = judged(TRAINING, FIX | FOREVER, Limits(time=60))
+    assert judgement.verdict == "unchecked"
+    assert judgement.reason.startswith("The edited program was still running after")
+    assert "after 60 s" not in judgement.reason
+    assert judgement.notes[0] == "When it was stopped it was at cell 2:10."
+
+
+def test_a_loop_inside_c_code_meets_it_too():
+    outcome = Judge(program("sum(range(10**15))"), Limits(time=1)).control()
+    assert "still running after 1 s" in outcome.problem
+
+
+def test_the_memory_limit():
+    hoard = "import time\nhoard = torch.ones(250_000_000)\ntime.sleep(500)"
+    assert "more than 900 MB" in Judge(program(hoard), Limits(600, 900)).control().problem
+
+
+@pytest.mark.parametrize("limits", [{"time": 0}, {"time": float("nan")}, {"memory_mb": -1}])
+def test_limits_must_be_positive(limits):
+    with pytest.raises(GradblameError, match="above zero"):
+        Limits(**limits)
+
+
+@pytest.mark.parametrize(
+    "death", ["import psutil; psutil.Process().kill()", "import os; os._exit(0)"]
+)
+def test_a_killed_worker_is_unchecked_and_the_judge_goes_on(death):
+    judge = Judge(program(TRAINING), PATIENT)
+    judgement = judge.judge(program(death))
+    assert judgement.verdict == "unchecked"
+    assert "ended from outside, or crashed" in judgement.reason
+    assert judge.judge(program(edited(TRAINING, FIX))).verdict == "verified"
+
+
+def test_trials_run_side_by_side_and_can_be_cancelled(scratch):
+    judge = Judge(program(TRAINING), PATIENT)
+    with ThreadPoolExecutor() as threads:
+        endless = [threads.submit(judge.judge, program(SIGN_IN + "while 1: pass")) for _ in "ab"]
+        workers = workers_in(scratch, 2)
+        judge.cancel()
+        assert [one.result().reason for one in endless] == ["The trial was cancelled."] * 2
+    wait_for(lambda: all(map(is_gone, workers)))
+    assert not list(scratch.glob("gradblame-*"))
+    assert judge.judge(program(edited(TRAINING, FIX))).verdict == "verified"
+
+
+def test_a_killed_server_is_replaced():
+    judge = Judge(program(TRAINING), PATIENT)
+    judge.control()
+    servers = [child for child in psutil.Process().children() if not is_gone(child)]
+    (server,) = (child for child in servers if child.cmdline()[-2:-1] == [str(os.getpid())])
+    server.kill()
+    wait_for(lambda: not server.is_running())
+    assert judge.judge(program(edited(TRAINING, FIX))).verdict == "verified"
+
+
+OWNER = """
+from gradblame.program import load_program
+from gradblame.trial import Judge, Limits
+Judge(load_program("train.py"), Limits(time=600)).control()
+"""
+
+
+@pytest.mark.parametrize("no_fork", ["", "1"], ids=["fork", "spare"])
+def test_no_worker_outlives_a_killed_parent(scratch, tmp_path, no_fork):
+    write(tmp_path, {"train.py": SIGN_IN + "while True: pass"})
+    environment = {**os.environ, "GRADBLAME_NO_FORK": no_fork}
+    with subprocess.Popen([sys.executable, "-c", OWNER], cwd=tmp_path, env=environment) as owner:
+        try:
+            (worker,) = workers_in(scratch)
+            family = psutil.Process(owner.pid).children(recursive=True)
+        finally:
+            owner.kill()
+    assert worker in family
+    wait_for(lambda: all(map(is_gone, family)))
+    assert not list(scratch.glob("gradblame-*"))
+
+
+def test_a_verdict_needs_neither_fork_nor_torch_in_the_caller(tmp_path):
+    imports = "import torch; from torch import nn; import torch.nn.functional as F\n"
+    text = imports + "open('log', 'w').close()\n" + TRAINING
+    write(
+        tmp_path,
+        {
+            "before.py": text,
+            "after.py": edited(text, FIX),
+            "site/sitecustomize.py": "import os; del os.fork, os.setsid, os.killpg",
+        },
+    )
+    ran = python(
+        tmp_path,
+        "-c",
+        "import sys; from gradblame.program import load_program as load\n"
+        "from gradblame.trial import Judge, Limits\n"
+        "print(Judge(load('before.py'), Limits(600)).judge(load('after.py')).verdict)\n"
+        "print('torch' in sys.modules)",
+        PYTHONPATH=str(tmp_path / "site"),
+    )
+    assert ran.out.split() == ["verified", "False"], ran.err
+    assert not (tmp_path / "log").exists()
+
+
+def test_a_program_that_seeds_nothing_repeats():
+    sources = [
+        "random.random()",
+        "random.Random().random()",
+        "random.seed() or random.random()",
+        "np.random.rand()",
+        "np.random.seed() or np.random.rand()",
+        "np.random.default_rng().random()",
+        "np.random.RandomState().rand()",
+        "secrets.randbelow(1000) / 1000",
+        "os.urandom(1)[0] / 256",
+        "hash('text') % 1000 / 1000",
+        "torch.seed() % 1000 / 1000",
+        "float(gymnasium.make('CartPole-v1').reset()[0][0])",
+    ]
+    noise = f"import gymnasium, os, random, secrets\nnoise = sum([{', '.join(sources)}])\n"
+    text = noise + edited(TRAINING, {"x[:, :1]": "x[:, :1] + noise"})
+    assert verdict_of(text, FIX).startswith("verified")
+
+
+def test_a_program_that_still_does_not_repeat_is_unchecked():
+    text = "import time; torch.manual_seed(time.perf_counter_ns())\n" + TRAINING
+    assert verdict_of(text, FIX).startswith("unchecked: The program does not repeat")
