@@ -1,5 +1,7 @@
 """`watch`, `explain` and `Report`, called from Python."""
 
+import sys
+
 import pytest
 import torch
 
@@ -22,7 +24,7 @@ def kinds(report):
 
 
 def torch_as_it_is():
-    optimizer = torch.optim.optimizer
+    optimizer = sys.modules["torch.optim.optimizer"]
     owners = [torch, torch.autograd, torch.autograd.graph, torch.Tensor, torch._C._autograd]
     owners += [torch.nn.Module, torch.nn.Parameter, torch.optim.Optimizer, torch.autograd.Function]
     return (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 from gradblame.cli import fix, grade, judge, lab, run, show
@@ -45,6 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return Exit.INTERRUPTED
     except BrokenPipeError:  # as after `| head`; Python would complain again when it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return Exit.ERROR
+    except Exception:  # left to Python it would exit with 1, which here means findings
+        terminal.say(traceback.format_exc().rstrip())
+        terminal.error("This is a fault in gradblame itself.")
         return Exit.ERROR
 
 

@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     if fixes.problem:
         raise GradblameError(fixes.problem)
     if fixes.diagnosis is not None:
-        terminal.say(diagnosis_text(fixes.diagnosis, terminal.ink) + "\n")
+        terminal.say(f"\n{diagnosis_text(fixes.diagnosis, terminal.ink)}\n")
     if interrupted:  # the numbers are not final, so nothing is picked or written
         terminal.say(others_text(fixes, None, terminal.ink))
         raise KeyboardInterrupt
@@ -93,7 +93,7 @@ def _search(program: Program, args: argparse.Namespace, terminal: Terminal) -> t
     except KeyboardInterrupt:
         return latest, True
     finally:
-        terminal.say("" if terminal.interactive else " ")
+        terminal.progress("")
     return latest, False
 
 

@@ -62,7 +62,10 @@ def _watch(program: Program, ended: Callable[[], None]) -> tuple[Diagnosis, Base
         error = raised
     ended()
     if os.getpid() != pid:  # the program forked, and its child must end as it meant to
-        raise error or SystemExit
+        if error is None or isinstance(error, SystemExit):
+            raise error or SystemExit
+        print_traceback(error, from_cells=program.kind == "cells")
+        raise SystemExit(1)
     return watcher.finish(error), error
 
 

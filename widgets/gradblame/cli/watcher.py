@@ -22,6 +22,9 @@ from gradblame.model.errors import GradblameError
 if TYPE_CHECKING:
     from gradblame.session import Session
 
+# A program that calls `watch` first imports torch through the session, which is then half made.
+_TRIGGERS = ("torch", "gradblame.session")
+
 
 class Watcher:
     """A finder on `sys.meta_path`, until torch has been imported."""
@@ -45,7 +48,7 @@ class Watcher:
     def find_spec(
         self, name: str, _path: Sequence[str] | None, _target: ModuleType | None = None, /
     ) -> ModuleSpec | None:
-        if name != "torch" or self._finding:
+        if name not in _TRIGGERS or self._finding:
             return None
         self._finding = True
         try:
@@ -59,8 +62,8 @@ class Watcher:
     def _begin_after(self, loader: Any) -> None:
         def exec_module(module: ModuleType) -> None:
             del loader.exec_module
-            loader.exec_module(module)
             self._leave()
+            loader.exec_module(module)
             self._begin()
 
         loader.exec_module = exec_module

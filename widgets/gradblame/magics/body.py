@@ -24,7 +24,7 @@ def run_body(shell: InteractiveShell, cell: Source, body: str) -> object:
     exec(shell.compile(tree, file, "exec"), shell.user_global_ns, shell.user_ns)
     if last is None:
         return None
-    code = shell.compile(ast.Expression(last.value), file, "eval")
+    code = compile(ast.Expression(last.value), file, "eval", dont_inherit=True)
     value = eval(code, shell.user_global_ns, shell.user_ns)
     after = python.split("\n")[last.end_lineno - 1].encode()[last.end_col_offset :]
     return None if after.lstrip().startswith(b";") else value

@@ -68,7 +68,7 @@ class WatchTests:
             return after_fault(fault)
 
 
-class SilentFault(pytest.fail.Exception):
+class SilentFault(pytest.fail.Exception):  # type: ignore[name-defined, misc]
     """Its message is the diagnosis."""
 
 
