@@ -50,16 +50,14 @@ def _run_script(program: Program) -> None:
     text = program.text_of(program.target)
     if text is None:
         text = read_script(Path(file)).text
-    if not sys.flags.safe_path:
-        sys.path.insert(0, str(program.path_of(program.target).parent))
+    _import_from(str(program.path_of(program.target).parent))
     namespace = _new_main()
     namespace.update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
     exec(_compile(text, file), namespace)
 
 
 def _run_module(program: Program) -> None:
-    if not sys.flags.safe_path:
-        sys.path.insert(0, program.cwd)
+    _import_from(program.cwd)
     _new_main()
     try:
         # What `python -m` calls. `run_module` would take `__main__` away again at the end.
@@ -82,6 +80,11 @@ def _run_cells(cells: Sequence[Source]) -> None:
             asyncio.run(coroutine)
         if named := _REPORT_NAME.match(cell.text):
             namespace[named[1]] = Inert()
+
+
+def _import_from(folder: str) -> None:
+    if not os.getenv("PYTHONSAFEPATH"):  # not `sys.flags`, which a trial's own process sets
+        sys.path.insert(0, folder)
 
 
 def _new_main() -> dict[str, Any]:
