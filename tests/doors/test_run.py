@@ -69,6 +69,32 @@ def test_a_notebook_is_blamed_by_cell_and_line(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_files_give_the_same_finding_however_they_were_saved(tmp_path):
+    text = (
+        "# plain\nimport torch\ntry:\n    caché = torch.ones(3, requires_grad=True).exp()\n"
+        "    é = 1; caché += é\n    caché.sum().backward()\nexcept RuntimeError:\n    pass\n"
+    )
+    forms = {
+        "plain": text.encode(),
+        "bom": text.encode("utf-8-sig"),
+        "crlf": text.replace("\n", "\r\n").encode(),
+        "cr": text.replace("\n", "\r").encode(),
+        "tabs": text.replace("    ", "\t").encode(),
+        "latin": text.replace("# plain", "# coding: latin-1").encode("latin-1"),
+        "feed": text.replace("# plain", "\f# \u2028").encode(),
+        "unended": text.rstrip().encode(),
+    }
+    main = f"{text}import {', '.join(forms)}".replace("\n", "\r\n").encode("utf-8-sig")
+    files = {f"my code/{name}.py": data for name, data in {**forms, "my main": main}.items()}
+    write(tmp_path, files)
+    ran = gradblame(tmp_path, "run", "--json", "r.json", "my code/my main.py")
+    expected = {("overwritten", f"{name}:5", f"{name}:4") for name in files}
+    assert set(places(tmp_path / "r.json")) == expected
+    for name in files:
+        margin = " " * len(f"  {name}:5  é = 1; ")
+        assert f"  {name}:5  é = 1; caché += é\n{margin}^^^^^^^^^^ " in ran.err
+
+
 def test_a_fault_of_ours_lets_the_program_finish(tmp_path):
     script = "import gradblame.session as ours\nours.Session.diagnosis = None\n" + FIXED
     write(tmp_path, {"a.py": script})

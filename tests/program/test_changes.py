@@ -36,6 +36,7 @@ FORMS = {
     "jupyter.ipynb": CELLS.encode(),
     "bom.ipynb": CELLS.encode("utf-8-sig"),
     "windows.ipynb": CELLS.replace("\\n", "\\r\\n").replace("\n", "\r\n").encode(),
+    "mixed.ipynb": CELLS.replace('x = 1\\n",\n', 'x = 1\\n",\r\n').encode(),
     "vscode.ipynb": json.dumps(json.loads(CELLS), indent="\t").encode(),
     "colab.ipynb": compact(["a = 1 < 2\n", f"{OLD}\n"]).replace("<", "\\u003c").encode(),
     "one-string.ipynb": compact(f"x = 1\n{OLD}").encode(),

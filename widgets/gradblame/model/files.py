@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import secrets
 import shutil
 from pathlib import Path
 
@@ -79,7 +78,7 @@ def _replace(path: Path, data: bytes) -> None:
 
 
 def _beside(path: Path) -> Path:
-    return path.with_name(f".gradblame-{secrets.token_hex(6)}")
+    return path.with_name(f".gradblame-{os.urandom(6).hex()}")
 
 
 def _is_stream(path: Path) -> bool:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,7 @@ def _code(cell: Any, position: int) -> str:
         case {"cell_type": "code", "source": str() | list() as source}:
             if all(isinstance(part, str) for part in source):
                 return lines.normalise("".join(source))
-        case {"cell_type": str(kind)} if kind != "code" or cell.get("source") is None:
+        case {"cell_type": "markdown" | "raw"}:
             return ""
     raise ValueError(f"the cell at position {position + 1} is damaged")
 
@@ -105,8 +106,19 @@ def _edit_source(stored: str, new: str, only_ascii: bool) -> str:
     )
     if isinstance(value, str):
         return quote("".join(edited))
-    spans = list(_values(stored, 0))
+    return _list_like(stored, edited, quote)
+
+
+def _list_like(stored: str, edited: list[str], quote: Callable[[str], str]) -> str:
+    """A JSON list of the lines, spelled and spaced like the stored one."""
+    value, spans = json.loads(stored), list(_values(stored, 0))
     spelling = {part: stored[a:b] for part, (a, b) in zip(value, spans, strict=True)}
+    gaps = [stored[a:b] for (_, a), (b, _) in pairwise(spans)]
     opening, closing = stored[: spans[0][0]], stored[spans[-1][1] :]
-    comma = stored[spans[0][1] : spans[1][0]] if len(spans) > 1 else "," + opening[1:]
-    return opening + comma.join(spelling.get(line) or quote(line) for line in edited) + closing
+    gap_after, usual = dict(zip(value, gaps, strict=False)), gaps[0] if gaps else "," + opening[1:]
+    parts = [
+        part
+        for line in edited
+        for part in (spelling.get(line) or quote(line), gap_after.get(line, usual))
+    ]
+    return opening + "".join(parts[:-1]) + closing
