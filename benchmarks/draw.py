@@ -14,7 +14,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from gradblame.session import Session
-
 from gradblame.view import assets
 from gradblame.view.export import to_html
 from gradblame.view.graphviz_runner import run_graphviz

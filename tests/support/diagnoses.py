@@ -1,21 +1,15 @@
 """Real diagnoses for the drawing's tests, from programs run in this process."""
 
-import io
-import itertools
-import linecache
-from contextlib import redirect_stdout, suppress
 from functools import cache
 from pathlib import Path
-
-from gradblame.session import Session
 
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.finding import Finding, Label
 from gradblame.model.graph import Backward, Graph, Node, Saved, Tensor, Write
 from gradblame.model.site import Site, Source
+from support.watched import run
 
 _TESTS = Path(__file__).parents[1]
-_CELL_NUMBERS = itertools.count(1)
 
 DDPG = "forum-ddpg-critic-step"
 ONE_OF_EACH_KIND = {
@@ -30,21 +24,9 @@ ONE_OF_EACH_KIND = {
 LARGE = ("resnet50", "transformer", "rnn")
 
 
-def run_as_cell(text):
-    file = f"<cell {next(_CELL_NUMBERS)}>"
-    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
-    namespace = {"__name__": "__main__"}
-    with redirect_stdout(io.StringIO()):
-        exec(compile(text, file, "exec"), namespace)
-    return namespace
-
-
 @cache
 def diagnose(text):
-    session = Session(deep=True)
-    with suppress(RuntimeError), session:
-        run_as_cell(text)
-    return session.diagnosis()
+    return run(text).diagnosis
 
 
 def case_text(name, file="case.py"):

@@ -172,7 +172,7 @@ def test_it_pans_and_zooms_but_the_wheel_scrolls_the_page(show, page):
     expect(widget.locator(".is-selected")).to_have_count(0)
 
     page.mouse.wheel(0, 100)
-    page.wait_for_function("scrollY > 0")
+    expect(widget.locator(".gb-headline")).not_to_be_in_viewport()
     assert placement(widget) == dragged
     press(widget, "Zoom in")
     assert placement(widget)["scale"] == pytest.approx(1.25 * start["scale"])

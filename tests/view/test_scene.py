@@ -1,7 +1,7 @@
 import pytest
 import torch
-from gradblame.session import explain_tensor
 
+from gradblame.session import explain_tensor
 from gradblame.view.changes import compare
 from gradblame.view.culprits import CULPRIT
 from gradblame.view.page import pages_of

@@ -8,11 +8,13 @@ from msgspec import Struct
 
 from gradblame.model.site import Site
 
+Phase = Literal["forward", "write", "cut", "backward"]
+
 
 class Moment(Struct, frozen=True, omit_defaults=True):
     """Boxes, links and saved values go by their ids in the drawing."""
 
-    phase: Literal["forward", "write", "backward"]
+    phase: Phase
     text: str
     site: Site | None = None
     active: tuple[str, ...] = ()

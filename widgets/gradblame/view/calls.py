@@ -56,11 +56,8 @@ class Calls:
         return heads
 
     def _same_call(self, node: Node, user: Node) -> bool:
-        if not node.call and not user.call:  # nobody watched, but `linear` is easy to recognise
-            of_leaf = all(self.graph.nodes[source].is_leaf for source in node.inputs)
-            return of_leaf and node.op == "TBackward0" and user.op.startswith(("Addmm", "Mm"))
-        return (
-            node.op != user.op  # the same op twice is a loop
-            and (node.call, node.module, node.site) == (user.call, user.module, user.site)
-            and not (node.output and node.output.name and node.output.view_of is None)
-        )
+        if node.time is not None:
+            return node.time == user.time
+        # Nobody watched, but `linear` is easy to recognise.
+        of_leaf = all(self.graph.nodes[source].is_leaf for source in node.inputs)
+        return of_leaf and node.op == "TBackward0" and user.op.startswith(("Addmm", "Mm"))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from gradblame.model.finding import Finding
 from gradblame.model.site import Site
 from gradblame.view import words
 from gradblame.view.scene import Box, Link, Row, Scene, slot_id
 from gradblame.view.subject import FAULTS_OPENED, Slot, Subject
 
 CULPRIT = "culprit"
+OUTSIDER = "outsider"
 
 _DEEDS = {
     "overwritten": "overwrites",
@@ -21,19 +23,58 @@ _DEEDS = {
 
 
 def add_culprits(subject: Subject, scene: Scene) -> None:
-    if subject.finding is None or not (subject.shown or subject.marks):
+    if subject.finding is None:
         return
     scene.add(_culprit_box(subject, subject.finding.kind, subject.finding.blame))
     for slot in subject.shown:
         _add_broken_edge(subject, scene, slot)
-    victims = {scene.box_of[mark.node]: mark for mark in subject.marks}
-    unfolded_first = sorted(victims, key=lambda box: scene.boxes[box].kind == "fold")
-    for victim in unfolded_first[:FAULTS_OPENED]:
-        scene.join(Link(CULPRIT, victim, "broken", victims[victim].label))
-        scene.focus.append([CULPRIT, victim])
-    writes = [link for link in scene.links.values() if link.kind == "write"]
-    for link in writes[len(writes) // 2 + 1 :]:
+    _add_marks(subject, scene)
+    if not scene.focus:
+        _add_outsider(subject.finding, scene)
+    deeds = [link for link in scene.links.values() if link.tail == CULPRIT]
+    for link in deeds[(len(deeds) + 1) // 2 :]:
         link.upward = True
+
+
+def _add_marks(subject: Subject, scene: Scene) -> None:
+    """A cut is where a path ends, so it is drawn below the last node. Other marks point
+    from the guilty line, and those that get no label on an edge get a row.
+    """
+    victims = {scene.box_of[mark.node]: mark for mark in subject.marks}
+    ends = [
+        box
+        for box, mark in victims.items()
+        if mark.kind == "cut-graph" and not subject.graph.nodes[mark.node].is_leaf
+    ]
+    last_first = [box for box in victims if box in (ends or victims)][::-1]
+    linked = sorted(last_first, key=lambda box: scene.boxes[box].kind == "fold")[:FAULTS_OPENED]
+    for box in linked:
+        if ends:
+            _break(scene, Link(box, CULPRIT, "broken", victims[box].label))
+        elif box == linked[0]:
+            _break(scene, Link(CULPRIT, box, "broken", victims[box].label))
+        else:
+            scene.join(Link(CULPRIT, box, "write"))
+    for box, mark in victims.items():
+        if box not in (linked if ends else linked[:1]) and scene.boxes[box].kind != "fold":
+            scene.boxes[box].rows.append(Row(mark.label, broken=True))
+            scene.focus.append([box])
+
+
+def _break(scene: Scene, link: Link) -> None:
+    scene.join(link)
+    scene.focus.append([link.id, CULPRIT, link.tail, link.head])
+
+
+def _add_outsider(finding: Finding, scene: Scene) -> None:
+    """A victim with no node, such as a view made under `no_grad`, or a loss with no graph."""
+    if finding.tensors:
+        said = [label.text for label in finding.labels if label.role == "blame"]
+        scene.add(Box(OUTSIDER, "value", [Row(finding.tensors[0], style="title")]))
+        label = said[0].replace("`", "") if said else finding.kind
+        _break(scene, Link(CULPRIT, OUTSIDER, "broken", label))
+    else:
+        scene.focus.append([CULPRIT])
 
 
 def _culprit_box(subject: Subject, kind: str, blame: Site | None) -> Box:
@@ -55,13 +96,11 @@ def _add_broken_edge(subject: Subject, scene: Scene, slot: Slot) -> None:
     saved = subject.graph.nodes[slot[0]].saved[slot[1]]
     saver = scene.box_of[slot[0]]
     if saved.state == "freed":
-        scene.join(Link(CULPRIT, saver, "broken", "saved tensors freed", slot))
-        scene.focus.append([CULPRIT, saver])
+        _break(scene, Link(CULPRIT, saver, "broken", "saved tensors freed", slot))
         return
     value = _value_box(subject, scene, slot)
-    scene.join(Link(value, saver, "broken", words.saved_status(saved), slot))
+    _break(scene, Link(value, saver, "broken", words.saved_status(saved), slot))
     scene.join(Link(CULPRIT, value, "write", slot=slot))
-    scene.focus.append([CULPRIT, value, saver])
 
 
 def _value_box(subject: Subject, scene: Scene, slot: Slot) -> str:
@@ -73,8 +112,6 @@ def _value_box(subject: Subject, scene: Scene, slot: Slot) -> str:
         for link in scene.links.values():
             if link.head == saver and origin in scene.boxes[link.tail].nodes:
                 return link.tail
-    name = words.saved_name(subject.graph, saved)
-    if name.startswith("its "):
-        name = f"{name.removeprefix('its ')} of {words.call_name(node)}"
+    name = words.value_name(subject.graph, node, saved)
     rows = [Row(name, words.shape_text(saved.tensor), "title")]
     return scene.add(Box(f"value-{slot_id(slot)}", "value", rows, site=node.site, slot=slot)).id

@@ -9,6 +9,7 @@ from msgspec import Struct
 from gradblame.model.graph import Node, Tensor, Write
 from gradblame.model.site import Site
 from gradblame.view import words
+from gradblame.view.culprits import CULPRIT, OUTSIDER
 from gradblame.view.formulas import why_saved
 from gradblame.view.scene import Box, Scene
 from gradblame.view.subject import Slot, Subject
@@ -48,7 +49,7 @@ class Inspector:
 
     def _box(self, box: Box) -> Details:
         nodes = [self._graph.nodes[node] for node in box.nodes]
-        if box.kind == "culprit":
+        if box.id in (CULPRIT, OUTSIDER):
             sections = [self._culprit(box)]
         elif box.kind == "fold":
             sections = [self._fold(box, nodes)]
@@ -77,8 +78,6 @@ class Inspector:
         node = self._graph.nodes[slot[0]]
         saved = node.saved[slot[1]]
         status = words.saved_status(saved)
-        if saved.state == "silent-overwrite":
-            status += ", but its contents changed"
         if saved.state == "freed" and node.freed_by is not None:
             status += (
                 f" by the backward at {words.place(self._graph.backwards[node.freed_by].site)}"
@@ -122,7 +121,7 @@ class Inspector:
     def _culprit(self, box: Box) -> Section:
         finding = self._subject.finding
         tensors = [f"`{name}`" for name in finding.tensors] if finding else []
-        facts = [("what it does", box.rows[1].name), *_where(box.site)]
+        facts = [("fault", finding.title if finding else ""), *_where(box.site)]
         facts.append(("affects", _some(tensors, ", ")))
         return Section(f"`{box.rows[0].name}`", _known(facts), broken=True)
 

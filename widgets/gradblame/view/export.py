@@ -19,7 +19,7 @@ from gradblame.view.subject import Subject, headline, subjects_of
 
 UNFOLDED_BYTES = 500_000
 """Room in a page for views with a fold opened, which are drawn beforehand."""
-UNFOLDED_NODES = 60_000
+UNFOLDED_NODES = 50_000
 """Each of those views costs a pass over its graph. This bounds the time."""
 
 _NODE_STYLES = {

@@ -5,10 +5,11 @@ A fold is always a run of consecutive calls, so folding can never make a cycle.
 
 from __future__ import annotations
 
-import re
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import Literal
 
@@ -18,8 +19,10 @@ COMFORTABLE = 11
 """Folds open by themselves while there are at most this many boxes in a row."""
 LONGEST_LIST = 14
 """More neighbours than this are gathered into runs."""
+RUNS = 6
 FEWEST_REPEATS = 3
 PERIODS_TRIED = 12
+_NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +55,11 @@ class Folder:
 
     def fold(self, opened: Collection[str]) -> list[Span]:
         """What to draw, in order. Opening a fold leaves the rest of the picture as it was."""
-        spans = self._open(self._arrange(0, len(self._calls), ""), ())
-        return self._open(self._fill(spans), opened)
+        return self._open(self._first_sight, opened)
+
+    @cached_property
+    def _first_sight(self) -> list[Span]:
+        return self._fill(self._open(self._arrange(0, len(self._calls), ""), ()))
 
     def _open(self, spans: list[Span], opened: Collection[str]) -> list[Span]:
         drawn, waiting = [], spans[::-1]
@@ -118,10 +124,10 @@ class Folder:
     def _signature(self, part: Span) -> Hashable:
         """Equal for parts that do the same thing, such as `layers.3` and `layers.4`."""
         if part.kind == "module":
-            return re.sub(r"\d+", "", part.module), part.stop - part.start
+            return part.module.translate(_NO_DIGITS), part.stop - part.start
         node = self._calls.head(part.start)
         where = (node.site.file, node.site.line, node.site.column) if node.site else None
-        return node.call or node.op, re.sub(r"\d+", "", node.module), where
+        return node.call or node.op, node.module.translate(_NO_DIGITS), where
 
     def _peel(self, repeat: Span) -> list[Span]:
         """The pinned steps, or else the first, between what is left of the repeat."""
@@ -148,7 +154,7 @@ class Folder:
             return parts
         pinned = [index for index, part in enumerate(parts) if self._is_pinned(part)]
         kept = {index + offset for index in pinned for offset in (-2, -1, 0, 1, 2)}
-        size = max(LONGEST_LIST, -(-len(parts) // 6)) if pinned else -(-len(parts) // 6)
+        size = len(parts) if pinned else math.ceil(len(parts) / RUNS)
         gathered = []
         for keep, group in groupby(range(len(parts)), kept.__contains__):
             stretch = [parts[index] for index in group]

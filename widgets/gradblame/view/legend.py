@@ -10,7 +10,7 @@ SWATCH = (30, 18)
 _BOXES = {
     "call": "op and what it saved",
     "leaf": "leaf",
-    "value": "saved tensor",
+    "value": "tensor",
     "fold": "folded",
     "culprit": "guilty line",
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from unicodedata import east_asian_width
 
 from gradblame.view.scene import Box, Row
-from gradblame.view.words import clipped
+from gradblame.view.words import clipped, path_tail
 
 PADDING = 9
 ROW_HEIGHT = 17
@@ -13,7 +13,8 @@ LABEL_HEIGHT = 20
 GLYPH = 14
 """Room for the ✕ before a broken row, or the + before a fold's title."""
 _GAP = 12
-_NAME_LIMIT = 32
+_NAME_LIMIT = 34
+_PATH_LIMIT = 22
 _LABEL_LIMIT = 40
 
 
@@ -30,7 +31,7 @@ def prose_width(text: str, size: float = 11.5) -> float:
 
 
 def name_of(row: Row) -> str:
-    return clipped(row.name, _NAME_LIMIT)
+    return clipped(path_tail(row.name, _PATH_LIMIT), _NAME_LIMIT)
 
 
 def remark_of(row: Row) -> str:

@@ -14,9 +14,9 @@ from gradblame.view import words
 from gradblame.view.details import Details, Inspector
 from gradblame.view.layout import Point, lay_out
 from gradblame.view.legend import legend_of
-from gradblame.view.metrics import box_size
+from gradblame.view.metrics import LABEL_HEIGHT, box_size, label_width
 from gradblame.view.replay import timeline_of
-from gradblame.view.scene import Box, Scene
+from gradblame.view.scene import Scene
 from gradblame.view.staging import stage
 from gradblame.view.subject import Subject, headline
 from gradblame.view.svg import scene_svg
@@ -31,6 +31,8 @@ class View(Struct):
     size: tuple[float, float]
     areas: dict[str, tuple[int, int, int, int]]
     """Each box's left, top, right and bottom."""
+    labels: dict[str, tuple[int, int, int, int]]
+    """The same for each link's label."""
     folds: list[str]
     focus: list[list[str]]
     legend: list[tuple[str, str]]
@@ -88,7 +90,11 @@ def draw(requests: Sequence[Request]) -> list[View]:
         View(
             scene_svg(scene, layout),
             (layout.width, layout.height),
-            {box.id: _area(box, layout.centres[box.id]) for box in scene.boxes.values()},
+            {key: _area(layout.centres[key], box_size(box)) for key, box in scene.boxes.items()},
+            {
+                key: _area(centre, (label_width(scene.links[key].label), LABEL_HEIGHT))
+                for key, centre in layout.labels.items()
+            },
             [box.id for box in scene.boxes.values() if box.kind == "fold"],
             scene.focus,
             legend_of(scene),
@@ -118,14 +124,15 @@ def _panel(subject: Subject, view: View) -> Panel:
         labels = (Label("needed", call, "backward starts here"),) if call else ()
         return Panel("healthy", headline(subject), tab, labels, (), "", names, view)
     tab = f"{finding.kind}, {words.place(finding.blame)}"
-    notes = finding.notes + ((f"It happened {finding.count:,} times.",) * (finding.count > 1))
+    often = "twice" if finding.count == 2 else f"{finding.count:,} times"
+    notes = (*finding.notes, f"It happened {often}.") if finding.count > 1 else finding.notes
     return Panel(
         finding.kind, finding.title, tab, finding.labels, notes, finding.error, names, view
     )
 
 
-def _area(box: Box, centre: Point) -> tuple[int, int, int, int]:
-    (x, y), (width, height) = centre, box_size(box)
+def _area(centre: Point, size: Point) -> tuple[int, int, int, int]:
+    (x, y), (width, height) = centre, size
     return round(x - width / 2), round(y - height / 2), round(x + width / 2), round(y + height / 2)
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import groupby
 
+from gradblame.model.finding import Finding
 from gradblame.model.graph import Backward, Node, Saved, Write
-from gradblame.model.timeline import Lane, Moment, Stop, Timeline
+from gradblame.model.timeline import Lane, Moment, Phase, Stop, Timeline
 from gradblame.view import words
-from gradblame.view.culprits import CULPRIT
+from gradblame.view.culprits import CULPRIT, OUTSIDER
 from gradblame.view.scene import Box, Scene, slot_id
 from gradblame.view.subject import FAULTS_OPENED, Slot, Subject, same_line
 
 _LAST = float("inf")
 _MOST_HARMLESS_WRITES = 12
+
+_PHASES: dict[str, Phase] = {"cut-graph": "cut", "stray-gradient": "backward"}
 
 Timed = tuple[float, Moment]
 
@@ -34,7 +37,10 @@ class _Replay:
         timed = [*self._forward(), *self._writes(), *self._earlier_backwards(), *self._unplaced()]
         moments = [moment for _, moment in sorted(timed, key=lambda pair: pair[0])]
         moments += [*self._backward(), *self._stray()]
-        watched = any(node.time is not None for node in self.graph.nodes)
+        if self.subject.finding and not any(CULPRIT in moment.active for moment in moments):
+            moments.append(self._outside(self.subject.finding))
+        ops = [node for node in self.graph.nodes if not node.is_leaf]
+        watched = not ops or any(node.time is not None for node in ops)
         note = "" if watched else "Nobody watched this run: the order is read from the graph."
         return Timeline(tuple(moments), tuple(self._lanes(moments)), note)
 
@@ -130,6 +136,11 @@ class _Replay:
             cut = marks[0].kind == "cut-graph" and made is not None
             yield _time(writes[-1]) if writes else (made or 0) + 0.5 if cut else _LAST, self._mark()
 
+    def _outside(self, finding: Finding) -> Moment:
+        phase, ids = _PHASES.get(finding.kind, "write"), (CULPRIT, OUTSIDER)
+        boxes = tuple(box for box in ids if box in self.scene.boxes)
+        return Moment(phase, f"{finding.title}.", finding.blame, boxes, (">".join(ids),))
+
     def _stray(self) -> Iterator[Moment]:
         if any(mark.kind == "stray-gradient" for mark in self.subject.marks):
             yield self._mark()
@@ -137,10 +148,12 @@ class _Replay:
     def _mark(self) -> Moment:
         marks = self.subject.marks
         victims = tuple(dict.fromkeys(self.scene.box_of[mark.node] for mark in marks))
-        links = [f"{CULPRIT}>{victim}" for victim in victims]
-        titles = _listed([_title(self.scene.boxes[victim]) for victim in victims])
-        text = f"{titles}: {marks[0].label}."
-        return Moment("write", text, marks[0].site, (CULPRIT,), (*victims, *links))
+        links = [link.id for link in self.scene.links.values() if link.label and not link.slot]
+        labelled = {self.scene.box_of[mark.node]: mark.label for mark in marks}
+        told = list(labelled.items())[:FAULTS_OPENED]
+        text = " ".join(f"{_title(self.scene.boxes[box])}: {label}." for box, label in told)
+        phase = _PHASES.get(marks[0].kind, "write")
+        return Moment(phase, text, marks[0].site, (CULPRIT, *victims), (*victims, *links))
 
     def _backward(self) -> Iterator[Moment]:
         calls = self.graph.backwards
@@ -179,9 +192,7 @@ class _Replay:
         healthy = leaves_first or named[::-1] or list(self.slots)[::-1]
         for slot in self.subject.shown or ([] if self.subject.marks else healthy[:FAULTS_OPENED]):
             if slot in self.slots:
-                name = words.saved_name(self.graph, self.slots[slot])
-                if name.startswith("its "):
-                    name = f"{name[4:]} of {words.call_name(self.graph.nodes[slot[0]])}"
+                name = words.value_name(self.graph, self.graph.nodes[slot[0]], self.slots[slot])
                 yield Lane(name, tuple(self._stops(slot, moments)), slot in self.subject.shown)
 
     def _stops(self, slot: Slot, moments: list[Moment]) -> Iterator[Stop]:

@@ -55,7 +55,7 @@ class Scene:
     box_of: dict[int, str] = field(default_factory=dict)
     """Where each node is drawn. For a leaf that is drawn many times, one of the places."""
     focus: list[list[str]] = field(default_factory=list)
-    """Groups of boxes to open on, the most important first."""
+    """Groups of boxes and labelled links to open on, the most important first."""
 
     def add(self, box: Box) -> Box:
         return self.boxes.setdefault(box.id, box)

@@ -12,6 +12,7 @@ from gradblame.view.scene import Box, Link, Row, Scene
 from gradblame.view.subject import Subject
 
 MOST_ROWS = 4
+_LONGEST_TITLE = 28
 MOST_LINKS_FROM_A_LEAF = 3
 """A weight that is used more often is drawn once for each use: Graphviz chokes on the fan."""
 
@@ -20,22 +21,39 @@ def stage(subject: Subject, opened: Collection[str] = (), reveal: Collection[int
     """`opened` names folds to open, and `reveal` nodes to bring out of theirs."""
     calls = subject.calls
     revealed = {call for node in reveal if (call := calls.index_near(node)) is not None}
+    folder = Folder(calls, subject.pins | revealed) if revealed else subject.folder
     scene = Scene()
-    for span in Folder(calls, subject.pins | revealed).fold(opened):
+    for span in folder.fold(opened):
         nodes = [node for call in calls.members[span.start : span.stop] for node in call]
         make = _call_box if span.kind == "call" else _fold_box
         scene.add(make(subject, span, nodes))
         scene.box_of.update(dict.fromkeys(nodes, span.id))
     _add_leaves(subject, scene)
-    for node in subject.graph.nodes:
-        for source in node.inputs:
-            if not subject.graph.nodes[source].is_leaf:
-                scene.join(Link(scene.box_of[source], scene.box_of[node.id]))
+    edges = (
+        (scene.box_of[source], scene.box_of[node.id])
+        for node in subject.graph.nodes
+        for source in node.inputs
+        if source in calls.index_of
+    )
+    for tail, head in dict.fromkeys(edges):
+        scene.join(Link(tail, head))
     _flag(subject, scene)
     add_culprits(subject, scene)
+    _choose_focus(subject, scene)
+    return scene
+
+
+def _choose_focus(subject: Subject, scene: Scene) -> None:
+    """The fault, or else what was mended, or else the loss; then as many neighbours as fit."""
     if not scene.focus:
         scene.focus = [[scene.box_of[node]] for node in subject.mended or subject.graph.roots[:1]]
-    return scene
+    for _ in range(2):
+        near = {box for group in scene.focus for box in group}
+        links = [
+            link for link in scene.links.values() if (link.tail in near) != (link.head in near)
+        ]
+        neighbours = (link.head if link.tail in near else link.tail for link in links)
+        scene.focus += [[box] for box in dict.fromkeys(neighbours)]
 
 
 def _call_box(subject: Subject, span: Span, nodes: list[int]) -> Box:
@@ -54,8 +72,13 @@ def _call_box(subject: Subject, span: Span, nodes: list[int]) -> Box:
     if len(saved) > MOST_ROWS:
         saved.sort(key=lambda row: not row.broken)
         more = len(saved) - MOST_ROWS + 1
-        saved[MOST_ROWS - 1 :] = [Row(f"and {more} more saved tensors")]
-    rows = [Row(words.node_title(head), words.short_op(head.op), "title"), *saved]
+        intact = not saved[MOST_ROWS - 1].broken
+        saved[MOST_ROWS - 1 :] = [Row(f"and {more} more", "none broken" if intact else "")]
+    main = next((graph.nodes[node] for node in nodes[::-1] if graph.nodes[node].saved), head)
+    module = "" if head.module in subject.containers else words.path_tail(head.module, 14)
+    rows = [Row(words.node_title(head, module), words.short_op(main.op), "title"), *saved]
+    if head.module not in rows[0].name and any(node in nodes for node, _ in subject.shown):
+        rows.append(Row(f"in {head.module}"))
     if subject.stopped_at in nodes:
         site = graph.backwards[-1].site
         rows.append(Row("backward stopped here", words.place(site) if site else "", "stop"))
@@ -86,7 +109,9 @@ def _fold_title(subject: Subject, span: Span) -> str:
         return f"{first} … {last[len(shared) + 1 :]}"
     step = span.parts[: span.period] if span.kind == "repeat" else span.parts
     names = list(dict.fromkeys(map(name, step)))
-    return ", ".join(names[:3]) + (" …" if len(names) > 3 else "")
+    fitting = [names[:count] for count in (3, 2) if len(", ".join(names[:count])) <= _LONGEST_TITLE]
+    shown = fitting[0] if fitting else names[:1]
+    return ", ".join(shown) + (" …" if len(shown) < len(names) else "")
 
 
 def _lines_of(members: list[Node]) -> str:

@@ -12,6 +12,7 @@ from gradblame.model.graph import Graph, Mark
 from gradblame.model.site import Site
 from gradblame.view import words
 from gradblame.view.calls import Calls
+from gradblame.view.folding import Folder
 
 FAULTS_OPENED = 3
 """A step can break hundreds of edges. The others show as counts on their folds."""
@@ -31,6 +32,16 @@ class Subject:
     @cached_property
     def calls(self) -> Calls:
         return Calls(self.graph)
+
+    @cached_property
+    def folder(self) -> Folder:
+        return Folder(self.calls, self.pins)
+
+    @cached_property
+    def containers(self) -> set[str]:
+        """The modules that hold other modules."""
+        paths = {node.module for node in self.graph.nodes}
+        return {path[:at] for path in paths for at, char in enumerate(path) if char == "."}
 
     @cached_property
     def stopped_at(self) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.graph import Graph, Node, Saved, Tensor
@@ -25,7 +26,14 @@ _CALLS = {
     "scaled_dot_product_attention": "attention",
     "multi_head_attention_forward": "attention",
 }
-_SLOTS = {"self": "its input", "mat1": "its input", "input": "its input", "result": "its result"}
+_SLOTS = {
+    "self": "its input",
+    "mat1": "its input",
+    "input": "its input",
+    "other": "its other input",
+    "mat2": "its other input",
+}
+_COMMENT = re.compile(r"\s+#[^\"']*$")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -40,28 +48,43 @@ def op_stem(op: str) -> str:
 
 
 def call_name(node: Node) -> str:
-    if node.call and node.call != "__get__":
-        return _CALLS.get(node.call) or re.sub(r"^__(\w+)__$", r"\1", node.call)
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", op_stem(node.op)).lower()
+    return _call_name(node.call, node.op)
+
+
+@cache
+def _call_name(call: str, op: str) -> str:
+    if call and call != "__get__":
+        return _CALLS.get(call) or re.sub(r"^__(\w+)__$", r"\1", call)
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", op_stem(op)).lower()
 
 
 def tensor_name(tensor: Tensor | None) -> str:
     return (tensor.name or tensor.view_of or "") if tensor else ""
 
 
-def node_title(node: Node) -> str:
+def node_title(node: Node, module: str | None = None) -> str:
+    """`module` stands in for the node's own, which may be too long to draw."""
+    module = node.module if module is None else module
     name = node.output.name if node.output else ""
     if node.is_leaf:
         return name or "unnamed leaf"
     if name:
         call = call_name(node)
         return f"{name} {call}" if call.endswith("=") else f"{name} = {call}"
-    return f"{node.module}: {call_name(node)}" if node.module else call_name(node)
+    return f"{module}: {call_name(node)}" if module else call_name(node)
 
 
 def saved_name(graph: Graph, saved: Saved) -> str:
     made = graph.nodes[saved.source].output if saved.source is not None else None
-    return tensor_name(saved.tensor) or tensor_name(made) or _SLOTS.get(saved.slot, saved.slot)
+    if name := tensor_name(saved.tensor) or tensor_name(made):
+        return name
+    return _SLOTS.get(saved.slot, f"its {saved.slot}")
+
+
+def value_name(graph: Graph, node: Node, saved: Saved) -> str:
+    """For use away from the node's own box, where "its result" would not say whose."""
+    name = saved_name(graph, saved)
+    return f"{name[4:]} of {call_name(node)}" if name.startswith("its ") else name
 
 
 def versions(saved_version: int | None, version: int | None) -> str:
@@ -75,6 +98,8 @@ def saved_status(saved: Saved) -> str:
         return "freed"
     if saved.state == "hidden":
         return "held by a hook"
+    if saved.state == "silent-overwrite" and saved.version is not None:
+        return f"still v{saved.version}, but changed"
     return versions(saved.saved_version, saved.version)
 
 
@@ -100,7 +125,15 @@ def code_at(diagnosis: Diagnosis, site: Site | None) -> str:
         assigned_to = re.match(r"\s*[-+*/]?=[^=]", line[site.end_column or len(line) :])
         if expression.strip() and not assigned_to:
             return expression.strip()
-    return line.strip()
+    return _COMMENT.sub("", line).strip()
+
+
+def path_tail(path: str, limit: int) -> str:
+    """`…3.conv2.weight` for `model.layer3.3.conv2.weight`."""
+    if len(path) <= limit or not re.fullmatch(r"[\w.]+", path):
+        return path
+    _, dot, tail = path[-limit:].partition(".")
+    return f"…{tail}" if dot else path
 
 
 def clipped(text: str, limit: int) -> str:

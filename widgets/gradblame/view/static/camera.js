@@ -2,6 +2,7 @@
 import { clamp } from "./dom.js";
 
 const READABLE = 0.84;
+const SMALLEST = 0.72; // to get the guilty line and its victim into one sight
 const EDGE = 12;
 
 export class Camera {
@@ -38,12 +39,11 @@ export class Camera {
     let area = groups.length ? union(groups[0]) : { ...whole, bottom: 0 };
     for (const group of [...groups.slice(1), [whole]]) {
       const wider = union([area, ...group]);
-      if (this.#scaleFor(wider) < READABLE) break;
-      area = wider;
+      if (this.#scaleFor(wider) >= READABLE) area = wider;
     }
-    const across = this.#frame.clientWidth / whole.right;
+    const across = this.#frame.clientWidth / this.#size[0];
     const scale = Math.min(this.#scaleFor(area), across >= READABLE ? across : 1);
-    this.#centre(area, clamp(scale, 0.72, 1));
+    this.#centre(area, clamp(scale, SMALLEST, 1));
   }
 
   fit() {
@@ -102,10 +102,10 @@ export class Camera {
     this.#world.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
     const [width, height] = this.#size.map((length) => (length - EDGE) * scale);
     const beyond = {
-      above: y < -EDGE * scale - 1,
-      below: y + height > frame.clientHeight + 1,
-      left: x < -EDGE * scale - 1,
-      right: x + width > frame.clientWidth + 1,
+      "↑": y < -EDGE * scale - 1,
+      "↓": y + height > frame.clientHeight + 1,
+      "←": x < -EDGE * scale - 1,
+      "→": x + width > frame.clientWidth + 1,
     };
     frame.dataset.more = Object.keys(beyond).filter((side) => beyond[side]).join(" ");
   }

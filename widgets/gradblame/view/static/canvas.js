@@ -2,7 +2,7 @@
 import { Camera, union } from "./camera.js";
 import { clamp, fill, h, keys, svgOf } from "./dom.js";
 
-const HEIGHTS = [250, 520];
+const HEIGHTS = [280, 520];
 const STRIDE = 60;
 
 export class Canvas {
@@ -50,21 +50,20 @@ export class Canvas {
       text: part.querySelector(".gb-remark")?.textContent,
     }));
     for (const part of all("[role=button]")) part.setAttribute("tabindex", -1);
-    fill(
-      this.element,
-      view.svg ? svg : h("p.gb-empty", {}, "There is no graph to draw."),
-      h("span.gb-more.gb-more-above", {}, "↑ drag for more"),
-      h("span.gb-more.gb-more-below", {}, "↓ drag for more"),
-    );
+    fill(this.element, view.svg ? svg : h("p.gb-empty", {}, "There is no graph to draw."));
     this.element.style.minHeight = `${clamp(view.size[1], ...HEIGHTS)}px`;
     this.camera.attach(svg.firstChild, view.size);
-    this.camera.open((onto ?? view.focus).map((group) => group.map((id) => view.areas[id]).map(area)));
+    this.#openOn(onto ?? view.focus);
     if (hadFocus) this.element.focus({ preventScroll: true });
   }
 
   openOnFault() {
-    const { focus, areas } = this.#view;
-    this.camera.open(focus.map((group) => group.map((id) => area(areas[id]))));
+    this.#openOn(this.#view.focus);
+  }
+
+  #openOn(groups) {
+    const { areas, labels } = this.#view;
+    this.camera.open(groups.map((group) => group.map((id) => area(areas[id] ?? labels[id]))));
   }
 
   mark(ids) {
@@ -88,7 +87,7 @@ export class Canvas {
       const box = part.closest(".gb-box")?.dataset.id;
       const ends = id?.split(">") ?? [];
       const unborn = ends.some((end) => !has("born", end));
-      const early = part.matches(".gb-write") ? !has("broken", slot) : unborn;
+      const early = part.matches(".gb-write[data-slot]") ? !has("broken", slot) : unborn;
       const stop = part.matches(".gb-stop") && !has("passed", box);
       part.classList.toggle("is-future", Boolean(state) && (early || stop));
       part.classList.toggle("is-broken", broken && (!state || has("broken", slot ?? id ?? box)));

@@ -8,6 +8,7 @@ import { download } from "./share.js";
 import { SourcePane } from "./source.js";
 import { Timeline } from "./timeline.js";
 
+const TALLEST = 580;
 const OFFLINE = "This page was saved without that part. In Jupyter, the report opens every fold.";
 
 export class Explorer {
@@ -58,6 +59,16 @@ export class Explorer {
       ),
       this.#timeline.element,
     );
+    // A frame later, or the browser would report a loop of resizes.
+    const measure = () => requestAnimationFrame(() => this.#makeRoomForSource());
+    new ResizeObserver(measure).observe(this.#title);
+  }
+
+  // Measured once for each finding, so that picking a box never moves what is below.
+  #makeRoomForSource() {
+    const last = this.#source.element.lastElementChild;
+    const needed = last ? last.offsetTop + last.offsetHeight + this.#inspector.element.offsetHeight : 0;
+    this.element.style.setProperty("--room", `${Math.min(needed + 12, TALLEST)}px`);
   }
 
   #shortcut = keys({
@@ -83,6 +94,7 @@ export class Explorer {
     this.#search.show(panel.names);
     this.#source.show(sources, panel.labels, this.#lines());
     this.#draw();
+    this.#makeRoomForSource();
   }
 
   get #panel() {

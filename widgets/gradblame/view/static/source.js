@@ -150,12 +150,19 @@ function showAround(file, line) {
   for (let near = line - CONTEXT; near <= line + CONTEXT; near++) file.shown.add(near);
 }
 
+// A long line wraps after a bracket or before a dot, and not in the middle of a name.
+function wrappable(pieces) {
+  const breaks = /(?<=\()(?!\))|(?<=\))(?=\.)/;
+  const loosen = (text) => text.split(breaks).map((part, index) => [index > 0 && h("wbr"), part]);
+  return coloured(pieces).map((piece) => (typeof piece === "string" ? loosen(piece) : piece));
+}
+
 function underlined(pieces, site) {
-  if (site?.column == null) return coloured(pieces);
+  if (site?.column == null) return wrappable(pieces);
   const end = (site.end_line ?? site.line) === site.line ? (site.end_column ?? Infinity) : Infinity;
   return [
-    coloured(between(pieces, 0, site.column)),
-    h("span.gb-span", {}, coloured(between(pieces, site.column, end))),
-    coloured(between(pieces, end)),
+    wrappable(between(pieces, 0, site.column)),
+    h("span.gb-span", {}, wrappable(between(pieces, site.column, end))),
+    wrappable(between(pieces, end)),
   ];
 }

@@ -33,7 +33,7 @@ export class Timeline {
   show({ moments, lanes, note }) {
     this.#moments = moments;
     this.#note = note;
-    this.element.hidden = !moments.length;
+    this.element.hidden = moments.length < 2;
     this.#slider.max = moments.length;
     fill(this.#lanes, lanes.map((lane) => this.#lane(lane)));
     fill(this.#phases, this.#phaseBands());
@@ -74,8 +74,8 @@ export class Timeline {
     });
     return bands.map(({ phase, start, end }) => {
       const band = h("span", { "data-phase": phase }, h("span", {}, phase));
-      band.style.left = this.#share(start - 0.5);
-      band.style.width = this.#share(end - start);
+      band.style.left = this.#share(Math.max(start - 0.5, 0));
+      band.style.width = this.#share(end - Math.max(start, 0.5));
       return band;
     });
   }
