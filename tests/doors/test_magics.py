@@ -115,6 +115,25 @@ def test_on_blames_across_a_messy_notebook(run):
     assert run("torch._C._len_torch_function_stack()").text == "0\n"
 
 
+@pytest.mark.parametrize("first_line", ["", "%%time", "%%capture"])
+def test_lines_count_as_in_the_editor(run, first_line):
+    run(SETUP)
+    run("%gradblame on")
+    shown = run(f"{first_line}\n\n{FAULT}")
+    assert "  cell 4:4  hidden += 1\n" in shown.text
+    assert run(f"{first_line}\nx = 6\nx * 7").text.endswith("42\n") == ("cap" not in first_line)
+    run(f"%%gradblame --report report\n{FAULT}")
+    assert "Replayed: cell 1, cell 2, cell 3, cell 5, cell 6." in run(JUDGE).text
+
+
+def test_what_a_watch_found_is_shown_as_the_widget(run):
+    run(f"{SETUP}\nimport gradblame")
+    run("with gradblame.watch():\n    " + FAULT.replace("\n", "\n    "))
+    shown = run("%gradblame")
+    assert "  cell 3:3  hidden += 1\n" in shown.text
+    assert "Nobody" not in shown.text
+
+
 def test_loaded_after_the_error_it_explains_and_reruns(tmp_path):
     with running_kernel(sys.executable, tmp_path) as kernel:
         kernel.run(SETUP)

@@ -29,14 +29,20 @@ class Kernel:
         request = self._client.session.msg("execute_request", content, metadata=metadata)
         self._client.shell_channel.send(request)
         executed = Executed()
-        while True:
-            message = self._client.get_iopub_msg(timeout=TIMEOUT)
-            if message["parent_header"].get("msg_id") == request["header"]["msg_id"]:
-                if message["content"].get("execution_state") == "idle":
-                    break
-                _collect(message["msg_type"], message["content"], executed)
-        executed.error = self._client.get_shell_msg(timeout=TIMEOUT)["content"].get("ename", "")
+        for message in _answers(request, self._client.get_iopub_msg):
+            if message["content"].get("execution_state") == "idle":
+                break
+            _collect(message["msg_type"], message["content"], executed)
+        reply = next(_answers(request, self._client.get_shell_msg))
+        executed.error = reply["content"].get("ename", "")
         return executed
+
+
+def _answers(request, receive):
+    while True:
+        message = receive(timeout=TIMEOUT)
+        if message["parent_header"].get("msg_id") == request["header"]["msg_id"]:
+            yield message
 
 
 def _collect(kind, content, executed):

@@ -23,6 +23,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _NOTE_START = "\ngradblame found:\n\n"
+_latest_note: dict[str, Diagnosis] = {}  # by its text: holding the error would hold its graph
 
 
 @overload
@@ -80,6 +81,8 @@ class Watch:
         if error is not None and explains(diagnosis, error):
             drop_note(error)  # of a watch inside this one, which saw less
             error.add_note(_NOTE_START + diagnosis_text(diagnosis))
+            _latest_note.clear()
+            _latest_note[error.__notes__[-1]] = diagnosis
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         _check_decorated(function)
@@ -127,6 +130,12 @@ def explains(diagnosis: Diagnosis, error: BaseException) -> bool:
     from gradblame.session import is_autograd_error
 
     return is_autograd_error(error)
+
+
+def diagnosis_of(error: BaseException) -> Diagnosis | None:
+    """What a `watch` found, if this is the latest error to have left one."""
+    notes = getattr(error, "__notes__", ())
+    return next((found for note, found in _latest_note.items() if note in notes), None)
 
 
 def drop_note(error: BaseException) -> None:

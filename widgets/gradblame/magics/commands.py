@@ -15,9 +15,10 @@ from msgspec import structs
 
 from gradblame.api import Report, explain
 from gradblame.api.cell import Cell
-from gradblame.api.watching import after_fault, explains, finish
+from gradblame.api.watching import after_fault, diagnosis_of, explains, finish
 from gradblame.magics.body import run_body
 from gradblame.magics.history import History, Run
+from gradblame.magics.numbering import Numbering
 from gradblame.magics.options import CellOptions, offer_edits, parse_cell_options
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
@@ -41,17 +42,21 @@ class GradblameMagics(Magics):
         super().__init__(shell)
         self._shell = shell
         self._history = History(shell)
+        self._numbering = Numbering(shell, self._body_call)
         self._run = self._history.runs[-1] if self._history.runs else None
+        self._nested = 0  # a magic such as %%capture runs a cell inside the cell
         self._session: Session | None = None
         self._shown: Shown | None = None
         self._reported = False  # whether the running cell has shown its own report
 
     def attach(self) -> None:
+        self._numbering.attach()
         self._shell.events.register("pre_run_cell", self._before_cell)
         self._shell.events.register("post_run_cell", self._after_cell)
 
     def detach(self) -> None:
         self._stop()
+        self._numbering.detach()
         self._shell.events.unregister("pre_run_cell", self._before_cell)
         self._shell.events.unregister("post_run_cell", self._after_cell)
 
@@ -78,6 +83,9 @@ class GradblameMagics(Magics):
             command() if command else self._explain_tensor(line)
         except GradblameError as error:
             raise UsageError(str(error)) from None
+        except SyntaxError as error:  # for this one error, IPython lists hidden frames too
+            is_the_cells = (error.filename or "").startswith("<cell ")
+            raise error.with_traceback(None if is_the_cells else error.__traceback__) from None
         return None
 
     def _cell_magic(self, line: str, body: str) -> object:
@@ -124,12 +132,13 @@ class GradblameMagics(Magics):
             return
         from gradblame.session import explain_error
 
-        if (diagnosis := explain_error(error)) is None:
+        watched = diagnosis_of(error)
+        if (diagnosis := watched or explain_error(error)) is None:
             summary = f"{type(error).__name__}: {error}".partition("\n")[0].removesuffix(": ")
             print(f"The last error is not autograd's, so there is nothing to explain.\n{summary}")
             return
         run = self._history.that_raised(error)
-        if run is not None:
+        if run is not None and watched is None:
             offer = (
                 f"Nobody was watching {run.source.file}. `%gradblame --rerun` replays it, watched, "
                 "in a fresh process. Or put `%%gradblame` on its first line and run it again."
@@ -175,14 +184,33 @@ class GradblameMagics(Magics):
             self._session = None
             finish(session, None)
 
+    def _body_call(self) -> str | None:
+        if self._session is None or self._run is not None:
+            return None
+        return f"get_ipython().magics_manager.registry[{type(self).__name__!r}]._run_body()"
+
+    def _run_body(self) -> object:
+        """The body of the running `%%time` or `%%capture` cell, under that cell's number."""
+        __tracebackhide__ = True
+        if self._run is None:
+            raise UsageError("gradblame has no record of this cell. Run `%gradblame off` first.")
+        return run_body(self._shell, self._run.source, self._run.text.lstrip().partition("\n")[2])
+
     def _before_cell(self, info: ExecutionInfo) -> None:
-        self._run, self._reported = self._history.begin(info), False
+        if self._run is not None and not info.store_history:
+            self._nested += 1
+        else:
+            self._run, self._reported, self._nested = self._history.begin(info), False, 0
 
     def _after_cell(self, result: ExecutionResult | None) -> None:
-        run, self._run = self._run, None
+        run = self._run
         if run is None or result is None:
             return
         run.failed |= not result.success
+        if self._nested:
+            self._nested -= 1
+            return
+        self._run = None
         if self._session is None:
             return
         try:

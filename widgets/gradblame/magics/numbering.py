@@ -1,0 +1,41 @@
+"""Make IPython number a cell's lines as its editor does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from itertools import takewhile
+
+from IPython.core.interactiveshell import InteractiveShell
+
+_COMPILES_ITS_BODY = re.compile(r"%%(time|capture)(\s|$)")
+
+
+class Numbering:
+    """IPython drops the blank lines that open a cell, so these transformers put them back.
+
+    `%%time` and `%%capture` compile their body as a text of its own, with no cell's number. While
+    `body_call` gives code, they get that to run in the body's place.
+    """
+
+    def __init__(self, shell: InteractiveShell, body_call: Callable[[], str | None]) -> None:
+        self._shell, self._body_call = shell, body_call
+        self._blank = 0
+
+    def attach(self) -> None:
+        self._shell.input_transformers_cleanup.insert(0, self._before)
+        self._shell.input_transformers_post.append(self._after)
+
+    def detach(self) -> None:
+        self._shell.input_transformers_cleanup.remove(self._before)
+        self._shell.input_transformers_post.remove(self._after)
+
+    def _before(self, lines: list[str]) -> list[str]:
+        self._blank = sum(1 for _ in takewhile(str.isspace, lines))
+        code = lines[self._blank :]
+        if len(code) > 1 and _COMPILES_ITS_BODY.match(code[0]) and (call := self._body_call()):
+            return [code[0], call + "\n"]
+        return lines
+
+    def _after(self, lines: list[str]) -> list[str]:
+        return ["\n"] * self._blank + lines
