@@ -13,6 +13,8 @@ PICTURES = ("text/html", "image/svg+xml")
 
 def pytest_configure(config):
     if getattr(config.option, "nbval", False):
+        # Building the font cache prints a warning, which must not land in a lesson's output.
+        import matplotlib.font_manager  # noqa: F401
         from nbval.kernel import RunningKernel
 
         config.option.nbval_sanitize_with = config.option.nbval_sanitize_with or str(SANITIZE)

@@ -1,7 +1,7 @@
 """Run the lessons and store their outputs: `make record`, or `python scripts/record.py NOTEBOOK...`
 
-A lesson's prose rests on its conclusions: its verdicts, its findings and which cells raise. When
-one of them differs from the stored one, the notebook is left as it was and the exit status is 1.
+A lesson's prose rests on its conclusions: verdicts, findings, guilty lines and which cells raise.
+When one differs from the stored one, the notebook is left as it was and the exit status is 1.
 If the new conclusion is the right one, mend the prose, clear that cell's output and record again.
 """
 
@@ -27,7 +27,9 @@ from gradblame.model.judgement import Verdict
 ROOT = Path(__file__).resolve().parents[1]
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 WORDS = "|".join((*get_args(Verdict), *get_args(Kind), "RuntimeError"))
-CONCLUSION = re.compile(rf"^(?:{WORDS})(?=:)|^No error", re.M)
+OUTCOME = re.compile(rf"^(?:{WORDS})(?=:)|^No error|^exit status \d+", re.M)
+# In a report, the line above the carets. Reports quoted inside a verdict are indented further.
+GUILTY_LINE = re.compile(r"^  (?:cell \d+|\S+):(\d+) .*\n(?: {6}.*\n)*? +\^", re.M)
 
 
 def run(stored: NotebookNode) -> NotebookNode:
@@ -58,12 +60,17 @@ def text_of(cell: NotebookNode) -> str:
     )
 
 
+def conclusions(cell: NotebookNode) -> str:
+    text = text_of(cell)
+    blamed = [f"line {line} blamed" for line in GUILTY_LINE.findall(text)]
+    return ", ".join(OUTCOME.findall(text) + blamed) or "nothing"
+
+
 def changed_conclusions(stored: NotebookNode, fresh: NotebookNode) -> Iterator[str]:
     for before, after in zip(stored.cells, fresh.cells, strict=True):
-        was, now = CONCLUSION.findall(text_of(before)), CONCLUSION.findall(text_of(after))
+        was, now = conclusions(before), conclusions(after)
         if before.get("outputs") and was != now:
-            change = f"{', '.join(was) or 'nothing'} became {', '.join(now) or 'nothing'}"
-            yield f"cell {after.execution_count}: {change}\n{text_of(after)}"
+            yield f"cell {after.execution_count}: {was} became {now}\n{text_of(after)}"
 
 
 def local_paths(notebook: NotebookNode) -> Iterator[str]:

@@ -9,6 +9,9 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "record.py"
+BLAME = (
+    "  cell 1:2  h = w.exp()\n            ---- saved\n  cell 1:{}  h += 1\n            ^^^^ here"
+)
 
 
 def write(path, source, stored=None):
@@ -39,6 +42,7 @@ def test_new_wording_is_stored_and_the_widget_view_is_not(tmp_path):
     [
         ("print('verified: fine')", "masked: wrong\n", "masked became verified"),
         ("print('No findings.')", "overwritten: w changed\n", "overwritten became nothing"),
+        (f"print({BLAME.format(4)!r})", BLAME.format(3), "line 3 blamed became line 4 blamed"),
         ("print('No error.')", "RuntimeError: one of\n", "RuntimeError became No error"),
         ("import sys; print(sys.executable)", None, "holds the path"),
         ("1 / 0", None, "ZeroDivisionError"),
