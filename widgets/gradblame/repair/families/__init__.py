@@ -1,0 +1,73 @@
+"""The families of edits, and which of them apply to each kind of fault."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from types import ModuleType
+
+from gradblame.model.finding import Kind
+from gradblame.repair.families import (
+    carried_state,
+    clone_saved,
+    clone_written,
+    create_graph,
+    detach,
+    enable_grad,
+    index_assignment,
+    inplace_flag,
+    no_grad,
+    one_backward,
+    out_of_place,
+    recompute,
+    reorder,
+    restore_path,
+    restrict_inputs,
+    retain_graph,
+    single_views,
+    tempting,
+    zero_grad,
+)
+from gradblame.repair.fault import Fault
+from gradblame.repair.proposal import Proposal
+
+_WRITE = (inplace_flag, out_of_place, clone_written, index_assignment)
+_OVERWRITE = (
+    inplace_flag,
+    out_of_place,
+    clone_saved,
+    clone_written,
+    index_assignment,
+    carried_state,
+    detach,
+    reorder,
+    recompute,
+    restrict_inputs,
+)
+_FAMILIES: dict[Kind, tuple[ModuleType, ...]] = {
+    "overwritten": _OVERWRITE,
+    "silent-overwrite": _OVERWRITE,
+    "leaf-write": (no_grad, *_WRITE),
+    "view-write": (*_WRITE, single_views),
+    "freed-graph": (
+        create_graph,
+        carried_state,
+        detach,
+        one_backward,
+        recompute,
+        retain_graph,
+        restrict_inputs,
+    ),
+    "cut-graph": (create_graph, restore_path, enable_grad),
+    "stray-gradient": (zero_grad, detach, restrict_inputs),
+}
+
+
+def proposals(fault: Fault) -> Iterator[tuple[str, Proposal]]:
+    """Each with its family's name."""
+    objection = out_of_place.objection_to_others(fault)
+    for family in (*_FAMILIES[fault.finding.kind], tempting):
+        name = family.__name__.rpartition(".")[2].replace("_", "-")
+        for proposal in family.propose(fault):
+            stands = objection and family is not out_of_place
+            yield name, replace(proposal, objection=objection) if stands else proposal

@@ -1,0 +1,152 @@
+"""Cut the graph between two iterations, at the state that carries it across."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.repair import training
+from gradblame.repair.fault import Fault, Trail
+from gradblame.repair.proposal import Proposal
+from gradblame.repair.source import flow, patches
+from gradblame.repair.source.code import Code, Node
+from gradblame.repair.source.syntax import Expr, calls, dotted, receiver, unindexed
+from gradblame.repair.writes import as_write
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    if fault.blame.before(fault.needed) and not fault.finding.carrier:
+        return
+    for loop in list(fault.needed.loops())[:2]:
+        backward = fault.needed.within(loop)
+        if backward is not None:
+            yield from _variables(fault, loop, backward)
+            yield from _attributes(fault, loop, backward)
+
+
+def _end_of_update(fault: Fault, backward: Node) -> Node:
+    """Cut here and no sooner, so that gradient still flows through all of one update's steps."""
+    code = fault.code
+    innermost = next(one for one in fault.needed.statements if code.holds(backward, one))
+    loops = [one for one in code.statements(innermost) if isinstance(one, flow.Loop)]
+    last = innermost if not code.holds(backward, loops[0]) else backward
+    return training.step_after(code, last) or last
+
+
+def _variables(fault: Fault, loop: cst.For | cst.While, backward: Node) -> Iterator[Proposal]:
+    code = fault.code
+    names = _carried(fault, loop)
+    anchor = _end_of_update(fault, backward)
+    call = training.backward_call(fault.needed)
+    loss = dotted(training.loss_of(call)) if call else ""
+    for name in names:
+        yield from _restart(code, name, loop, anchor, doubt=0 if name == loss else 2)
+    groups = [names, *([name] for name in names)] if len(names) > 1 else [names]
+    for group in filter(None, groups):
+        yield from _cuts(code, group, anchor, doubt=int(loss in group))
+
+
+def _carried(fault: Fault, loop: cst.For | cst.While) -> list[str]:
+    """The names that an iteration reads before it binds them, and that may hold its graph."""
+    code = fault.code
+    body = [one for one in flow.small_statements(code, code.scope(loop)) if code.holds(loop, one)]
+    inner_targets = {
+        dotted(one) for inner in code.find(loop, cst.For) for one in flow.targets(inner.target)
+    }
+    bound, carried = set(inner_targets), set()
+    for statement in body:
+        carried |= flow.reads(code, statement) - bound
+        bound |= {name for name in flow.binds(code, statement) if not _fills(statement, name)}
+    frames = [frame for trail in fault.savers() for frame in trail.frames]
+    sources = [one for one in body if any(code.holds(one, frame) for frame in frames)]
+    tainted = flow.binds(code, *_with_graph(code, flow.fed_by(code, body, sources)))
+    call = next((frame for frame in fault.needed.frames if code.holds(loop, frame)), loop)
+    wanted = flow.reads(code, call)
+    wanted |= flow.reads(code, *flow.feeding(code, body + body, wanted))
+    carrier = fault.finding.carrier.name if fault.finding.carrier else ""
+    names = carried & ((tainted & wanted) | (flow.binds(code, *body) & {carrier}))
+    return sorted(names - inner_targets)
+
+
+def _fills(statement: Node, name: str) -> bool:
+    write = as_write(statement)
+    return write is not None and dotted(unindexed(write.target)) == name
+
+
+def _with_graph(code: Code, statements: list[Node]) -> list[Node]:
+    return [one for one in statements if not calls(code, one, "item")]
+
+
+def _cuts(code: Code, names: list[str], anchor: Node, doubt: int) -> Iterator[Proposal]:
+    title = f"Detach {' and '.join(f'`{name}`' for name in names)} after each update"
+    has_pairs = any("LSTM" in file.text for file in code.files.values())
+    single = [f"{name} = {name}.detach()" for name in names]
+    yield Proposal(title, patches.insert_after(code, anchor, *single), doubt)
+    for kind, likely in (("tuple({})", has_pairs), ("[{}]", False)):
+        parts = [f"{n} = " + kind.format(f"part.detach() for part in {n}") for n in names]
+        changes = patches.insert_after(code, anchor, *parts)
+        yield Proposal(title + ", part by part", changes, doubt if likely else doubt + 2)
+
+
+def _restart(code: Code, name: str, loop: Node, anchor: Node, doubt: int) -> Iterator[Proposal]:
+    """A running sum is not cut but begun anew."""
+    source = flow.definition(code, name, loop)
+    value = flow.value_of(source, name) if isinstance(source, cst.Assign) else None
+    if value is not None and code.scope(value) is code.scope(loop):
+        changes = patches.insert_after(code, anchor, f"{name} = {code.text(value)}")
+        yield Proposal(f"Start `{name}` afresh after each update", changes, doubt)
+
+
+def _attributes(fault: Fault, loop: Node, backward: Node) -> Iterator[Proposal]:
+    """State that an object keeps, such as `self.hidden`."""
+    code, carrier = fault.code, fault.finding.carrier
+    trails = [Trail(code, site) for site in (carrier.made, carrier.used) if site] if carrier else []
+    for trail in [*trails, *fault.savers()[:1]]:
+        for index, frame in enumerate(trail.frames):
+            if code.scope(frame) is code.scope(loop):
+                break
+            stores = _stores(code, frame)
+            names = list(dict.fromkeys(name for name, _ in stores))
+            if names and (owner := _owner(code, trail.frames[index + 1 :], loop)):
+                paths = [owner + name.removeprefix("self") for name in names]
+                yield from _cuts(code, paths, _end_of_update(fault, backward), doubt=0)
+            if stores:
+                changes = [
+                    p for _, value in stores for p in patches.suffix(code, value, ".detach()")
+                ]
+                title = f"Store {' and '.join(f'`{name}`' for name in names)} detached"
+                yield Proposal(title, changes, doubt=1)
+
+
+def _stores(code: Code, frame: Node) -> list[tuple[str, Expr]]:
+    """What a method assigns to its object's attributes, from the value made at `frame`."""
+    small = code.small(frame)
+    function = code.around(frame, cst.FunctionDef)
+    if small is None or function is None or function.name.value == "__init__":
+        return []
+    found = []
+    for one in flow.fed_by(code, flow.small_statements(code, function), [small]):
+        if isinstance(one, cst.Assign | cst.AugAssign):
+            for name in sorted(flow.binds(code, one)):
+                value = flow.value_of(one, name) if isinstance(one, cst.Assign) else None
+                if name.startswith("self."):
+                    found.append((name, value or one.value))
+    return found
+
+
+def _owner(code: Code, callers: list[Node], loop: Node) -> str:
+    """What the loop calls the object that is `self` at the end of a chain of calls."""
+    path = "self"
+    for call in callers:
+        if not isinstance(call, cst.Call):
+            return ""
+        methods = {one.name.value for one in code.everywhere(cst.FunctionDef)}
+        is_method = isinstance(call.func, cst.Attribute) and call.func.attr.value in methods
+        target = dotted(receiver(call) if is_method else call.func)
+        if not target or path.partition(".")[0] != "self":
+            return ""
+        path = target + path.removeprefix("self")
+        if code.scope(call) is code.scope(loop):
+            return path
+    return ""

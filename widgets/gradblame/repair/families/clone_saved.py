@@ -1,0 +1,103 @@
+"""Let backward keep a copy of its own, so that the write can stay as it is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.repair.fault import Fault, Trail
+from gradblame.repair.proposal import NOT_MEANT_TO_CHANGE, Proposal
+from gradblame.repair.source import patches
+from gradblame.repair.source.code import Code, Node
+from gradblame.repair.source.syntax import Expr, called, dotted, is_library, is_literal, receiver
+from gradblame.repair.writes import unviewed, write_at
+
+_SINGLE_TRIES = 4
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    for saver in fault.savers()[:3]:
+        yield from _result(fault, saver)
+        yield from _inputs(fault, saver)
+
+
+def _result(fault: Fault, saver: Trail) -> Iterator[Proposal]:
+    """Some ops save their own output: hand a copy on."""
+    code, node = fault.code, saver.node
+    if fault.is_update or node is None:
+        return
+    slots = [edge.slot for edge in fault.finding.edges]
+    doubt = 0 if any(slot.startswith("result") for slot in slots) or called(node) == "apply" else 1
+    value = node.value if isinstance(node, cst.Assign | cst.Return) else node
+    if isinstance(value, cst.BaseExpression) and not isinstance(code.parent(value), cst.Expr):
+        yield _proposal(code, f"Hand on a copy of {code.quote(value)}", [value], doubt)
+    elif write := write_at(code, node):
+        name = code.text(write.tensor)
+        changes = patches.insert_after(code, node, f"{name} = {name}.clone()")
+        title = f"Go on with a copy of `{name}` after line {code.line(node)}"
+        yield Proposal(title, changes, doubt, if_changed=NOT_MEANT_TO_CHANGE)
+
+
+def _inputs(fault: Fault, saver: Trail) -> Iterator[Proposal]:
+    code, node = fault.code, saver.node
+    assert node is not None
+    operands = _operands(code, node)
+    suspects = _suspects(fault)
+    named = [one for one in operands if dotted(unviewed(one)).rpartition(".")[2] in suspects]
+    if named:
+        yield _proposal(code, _title(code, named), named, doubt=int(fault.is_update))
+    if fault.is_update:
+        return
+    for operand in operands[:_SINGLE_TRIES]:
+        yield _proposal(code, _title(code, [operand]), [operand], doubt=int(len(operands) > 1))
+    if 1 < len(operands) <= _SINGLE_TRIES:
+        yield _proposal(code, _title(code, operands), operands, doubt=2)
+
+
+def _operands(code: Code, node: Node) -> list[Expr]:
+    """What an op was given, as far as it could be a tensor."""
+    found: list[Expr] = []
+    if isinstance(node, cst.Assign | cst.Return | cst.Expr) and node.value:
+        return _operands(code, node.value)
+    if isinstance(node, cst.Call):
+        subject = receiver(node)
+        if subject and dotted(subject) not in ("self", "ctx") and called(node) != "apply":
+            found.append(subject)
+        found += [arg.value for arg in node.args if not arg.star]
+    elif isinstance(node, cst.BinaryOperation):
+        found = [node.left, node.right]
+    elif isinstance(node, cst.AugAssign):
+        found = [node.value]
+    elif isinstance(node, cst.Subscript):
+        found = [one.slice.value for one in node.slice if isinstance(one.slice, cst.Index)]
+    if isinstance(node, cst.Assign | cst.AugAssign) or isinstance(
+        code.parent(node), cst.AssignTarget
+    ):
+        found += [one.value for one in code.find(node, cst.Index)]
+    flat = [e.value for one in found if isinstance(one, cst.Tuple | cst.List) for e in one.elements]
+    skipped = cst.Tuple | cst.List | cst.Lambda | cst.Ellipsis | cst.BaseComp
+    return [
+        one
+        for one in dict.fromkeys([*found, *flat])
+        if not (is_literal(one) or is_library(one) or isinstance(one, skipped))
+    ]
+
+
+def _suspects(fault: Fault) -> set[str]:
+    """The last words of the names that the overwritten tensors go by."""
+    names = [name for name in fault.finding.tensors if re.fullmatch(r"[\w.]+", name)]
+    if write := write_at(fault.code, fault.blame.node):
+        names.append(dotted(write.tensor))
+    return {name.rpartition(".")[2] for name in names if name}
+
+
+def _title(code: Code, operands: list[Expr]) -> str:
+    quoted = " and ".join(code.quote(one) for one in operands)
+    return f"Let line {code.line(operands[0])} save a copy of {quoted}"
+
+
+def _proposal(code: Code, title: str, values: list[Expr], doubt: int) -> Proposal:
+    changes = [patch for value in values for patch in patches.suffix(code, value, ".clone()")]
+    return Proposal(title, changes, doubt, if_changed=NOT_MEANT_TO_CHANGE)

@@ -1,0 +1,63 @@
+"""Let the write go to a copy: just before it, or wherever its target was handed on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.repair.fault import Fault
+from gradblame.repair.proposal import NOT_MEANT_TO_CHANGE, Proposal
+from gradblame.repair.source import flow, patches
+from gradblame.repair.source.syntax import dotted, is_literal, positional
+from gradblame.repair.writes import LOSES_THE_WRITE, aliases, is_shared, write_at
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    code, node = fault.code, fault.blame.node
+    if node is None or fault.is_update:
+        return
+    write = write_at(code, node)
+    if write is None:
+        yield from _shield(fault)
+        return
+    if not (name := dotted(write.tensor)):
+        return
+    copy = ".copy()" if fault.finding.cause == "numpy" else ".clone()"
+    for alias in aliases(code, name, write.node, fault.blame):
+        title = f"Give `{alias.name}` a copy at line {code.line(alias.value)}"
+        yield _proposal(fault, title, patches.suffix(code, alias.value, copy), alias.is_shared)
+    shared = is_shared(code, name, write.node, fault.blame)
+    changes = patches.insert_before(code, write.node, f"{name} = {name}{copy}")
+    yield _proposal(
+        fault, f"Copy `{name}` before line {code.line(node)} writes to it", changes, shared
+    )
+    if isinstance(write.target, cst.Subscript) and _holds_tensors(fault, write.target):
+        row = code.text(write.target)
+        changes = patches.insert_before(code, write.node, f"{row} = {row}{copy}")
+        yield _proposal(fault, f"Copy `{row}` before writing to it", changes, shared=False)
+
+
+def _holds_tensors(fault: Fault, target: cst.Subscript) -> bool:
+    """Whether the target is an item of a list or a dict, as far as the text shows."""
+    source = flow.definition(fault.code, dotted(target.value), target)
+    containers = cst.List | cst.ListComp | cst.Dict | cst.DictComp
+    return isinstance(source, cst.Assign) and isinstance(source.value, containers)
+
+
+def _proposal(fault: Fault, title: str, changes: list[patches.Patch], shared: bool) -> Proposal:
+    refused = fault.finding.kind in ("leaf-write", "view-write")
+    if_changed = LOSES_THE_WRITE if shared else "" if refused else NOT_MEANT_TO_CHANGE
+    return Proposal(title, changes, doubt=int(shared), if_changed=if_changed)
+
+
+def _shield(fault: Fault) -> Iterator[Proposal]:
+    """The write is inside a call, perhaps in an installed package: hand that call a copy."""
+    code, call = fault.code, fault.blame.node
+    if not isinstance(call, cst.Call):
+        return
+    given = [*positional(call), *(arg.value for arg in call.args if arg.keyword)]
+    for value in [one for one in given if not is_literal(one)][:3]:
+        title = f"Pass {code.quote(call.func)} a copy of {code.quote(value)}"
+        shared = isinstance(code.parent(call), cst.Expr)
+        yield _proposal(fault, title, patches.suffix(code, value, ".clone()"), shared)

@@ -1,0 +1,142 @@
+"""Detach a value that a loss should treat as a constant: a target, an advantage, a fake batch."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.repair import training
+from gradblame.repair.fault import Fault, Trail
+from gradblame.repair.proposal import Proposal
+from gradblame.repair.source import flow, patches
+from gradblame.repair.source.code import Code, Node
+from gradblame.repair.source.syntax import Expr, called, calls, dotted, is_literal, positional
+
+CUTS_A_GRADIENT = (
+    "It cuts a path that gradient flowed along, and nothing shows that this value is meant to be "
+    "a constant."
+)
+_TRIES = 6
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    kind = fault.finding.kind
+    if kind in ("overwritten", "silent-overwrite") and not fault.is_update:
+        return
+    found: list[Proposal] = []
+    if kind == "stray-gradient":
+        sources, losses = _network_calls(fault), [fault.blame]
+    else:
+        sources = fault.savers()[:1]
+        losses = [fault.needed, fault.blame] if kind == "freed-graph" else [fault.needed]
+    for source in sources:
+        for loss in losses:
+            found += _at_uses(fault, source, loss)
+        found += _at_definitions(fault, source)
+    yield from sorted(found, key=lambda proposal: proposal.doubt)[:_TRIES]
+
+
+def _network_calls(fault: Fault) -> list[Trail]:
+    """Where the network that gets the stray gradient was run."""
+    nodes = fault.graph.nodes if fault.graph else ()
+    marked = {mark.node for mark in fault.graph.marks} if fault.graph else set()
+    leaves = {
+        n.id for n in nodes if n.is_leaf and n.output and n.output.name in fault.finding.tensors
+    }
+    sites = [node.site for node in reversed(nodes) if (marked | leaves).intersection(node.inputs)]
+    return [Trail(fault.code, site) for site in dict.fromkeys(sites) if site][:2]
+
+
+def _at_uses(fault: Fault, source: Trail, loss: Trail) -> Iterator[Proposal]:
+    """Detach a name only where it feeds one loss."""
+    code = fault.code
+    if not (pair := source.before(loss)):
+        return
+    saved, backward = pair
+    block = code.siblings(saved)
+    between = block[block.index(saved) : block.index(backward) + 1]
+    carrying = flow.fed_by(code, between, [saved])
+    own = [*flow.feeding(code, between[:-1], flow.reads(code, backward)), backward]
+    own = [one for one in own if one in carrying]
+    other_losses = [one for one in block if one is not backward and calls(code, one, "backward")]
+    shared = [
+        one
+        for other in other_losses
+        for one in flow.feeding(code, block[: block.index(other)], flow.reads(code, other))
+    ]
+    call = training.backward_call(loss)
+    final = flow.reads(code, call) if call else set()
+    for maker in own[:-1]:
+        later = [one for one in own[own.index(maker) + 1 :] if one not in shared]
+        for name in sorted(flow.binds(code, maker) - final):
+            uses = [use for one in later for use in flow.uses(code, one) if dotted(use) == name]
+            if uses := [use for use in uses if _is_value(code, use)]:
+                title = f"Detach `{name}` where line {code.line(uses[0])} uses it"
+                yield _proposal(code, title, uses, _is_snapshot(fault, name, maker, backward))
+
+
+def _is_value(code: Code, use: Node) -> bool:
+    parent = code.parent(use)
+    if isinstance(parent, cst.Attribute):
+        return parent.attr.value not in ("append", "detach", "item", "shape", "size", "backward")
+    return not (isinstance(parent, cst.AugAssign) and parent.target is use)
+
+
+def _at_definitions(fault: Fault, source: Trail) -> Iterator[Proposal]:
+    """Detach a value for all its users: where it is assigned, stored or returned."""
+    code = fault.code
+    for frame in source.frames:
+        small = code.small(frame)
+        if small is None:
+            continue
+        for statement in flow.fed_by(code, flow.small_statements(code, code.scope(frame)), [small]):
+            for name, value in _results(code, statement):
+                if not re.search("loss", name, re.IGNORECASE):
+                    title = f"Detach {code.quote(value)} at line {code.line(value)}"
+                    snapshot = _is_snapshot(fault, name, statement, None)
+                    yield _proposal(code, title, [value], snapshot)
+
+
+def _results(code: Code, statement: Node) -> list[tuple[str, Expr]]:
+    """The values that a statement passes on, each with the best name for it."""
+    found: list[tuple[str, Expr]] = []
+    if isinstance(statement, cst.Assign):
+        names = flow.binds(code, statement)
+        found = [
+            (name, value) for name in sorted(names) if (value := flow.value_of(statement, name))
+        ]
+    elif isinstance(statement, cst.Return) and statement.value:
+        function = code.around(statement, cst.FunctionDef)
+        label = function.name.value if function else ""
+        found = [(dotted(one) or label, one) for one in flow.targets(statement.value)]
+    elif isinstance(statement, cst.Expr) and called(statement.value) in ("append", "push", "add"):
+        assert isinstance(statement.value, cst.Call)
+        stored = [one for given in positional(statement.value) for one in flow.targets(given)]
+        found = [(code.text(statement.value.func), one) for one in stored]
+    return [
+        (name, value)
+        for name, value in found
+        if not is_literal(value) and called(value) not in ("detach", "item")
+    ]
+
+
+def _is_snapshot(fault: Fault, name: str, maker: Node, backward: Node | None) -> bool:
+    """Whether a value is meant as a constant: by its name, or as the loop recomputes its like."""
+    code = fault.code
+    if training.sounds_constant(name.rpartition(".append")[0] or name):
+        return True
+    loop = next(fault.needed.loops(), None)
+    if loop is None or code.holds(loop, maker) or not fault.crosses_iterations():
+        return False
+    callees = {code.text(call.func) for call in code.find(loop, cst.Call) if dotted(call.func)}
+    networks = [call.func for call in code.find(maker, cst.Call) if call in fault.saved.frames]
+    return any(code.text(one) in callees for one in networks)
+
+
+def _proposal(code: Code, title: str, values: list[Expr], constant: bool) -> Proposal:
+    changes = [patch for value in values for patch in patches.suffix(code, value, ".detach()")]
+    if constant:
+        return Proposal(title, changes)
+    return Proposal(title, changes, doubt=1, if_changed=CUTS_A_GRADIENT)

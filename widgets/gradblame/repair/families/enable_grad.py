@@ -1,0 +1,109 @@
+"""Record the graph again where grad mode, or a network's `requires_grad`, was turned off."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.repair import training
+from gradblame.repair.fault import Fault
+from gradblame.repair.proposal import Proposal
+from gradblame.repair.source import flow, patches
+from gradblame.repair.source.code import Code, Node
+from gradblame.repair.source.syntax import (
+    calls,
+    dotted,
+    is_no_grad_block,
+    keyword,
+    switches_grad_off,
+    torch_name,
+)
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    code, node = fault.code, fault.blame.node
+    if node is None:
+        return
+    if fault.finding.cause == "frozen":
+        yield from _unfreeze(fault, node)
+    for call in calls(code, node, "checkpoint", "checkpoint_sequential"):
+        flag = keyword(call, "use_reentrant")
+        if flag is None or dotted(flag.value) != "False":
+            changes = patches.set_argument(code, call, "use_reentrant", "False")
+            yield Proposal("Checkpoint with `use_reentrant=False`", changes)
+    if fault.finding.cause not in ("no_grad", ""):
+        return
+    for one in code.ancestors(node):
+        if isinstance(one, cst.With) and is_no_grad_block(one):
+            yield from _leave_block(code, one)
+        elif isinstance(one, cst.FunctionDef):
+            yield from _undecorate(code, one)
+        elif isinstance(one, cst.Expr) and switches_grad_off(one.value):
+            yield from _switch_back(code, one)
+
+
+def _undecorate(code: Code, function: cst.FunctionDef) -> Iterator[Proposal]:
+    for decorator in function.decorators:
+        if switches_grad_off(decorator.decorator):
+            title = f"Remove {code.quote(decorator)} from `{function.name.value}`"
+            yield Proposal(title, patches.delete(code, [decorator]))
+
+
+def _leave_block(code: Code, block: cst.With) -> Iterator[Proposal]:
+    body: list[Node] = list(block.body.body) if isinstance(block.body, cst.IndentedBlock) else []
+    constants = {name for name in flow.binds(code, *body) if training.sounds_constant(name)}
+    # A target must stay in the block: with a graph, it would be trained towards the prediction.
+    stay = flow.feeding(code, body, constants)
+    leave = [one for one in body if one not in stay]
+    if stay and leave:
+        yield _lift(code, block, leave, doubt=0)
+    if len(block.items) == 1:
+        title = f"Remove {code.quote(block.items[0])} at line {code.line(block)}"
+        yield Proposal(title, patches.unwrap(code, block), doubt=2 if stay and leave else 0)
+    else:
+        off = next(one.item for one in block.items if switches_grad_off(one.item))
+        changes = patches.replace(code, off, f"{torch_name(code, block)}.enable_grad()")
+        yield Proposal(f"Turn grad mode on at line {code.line(block)}", changes)
+    for start in range(1, min(len(body), 4)):
+        yield _lift(code, block, body[start:], doubt=1)
+
+
+def _lift(code: Code, block: cst.With, statements: list[Node], doubt: int) -> Proposal:
+    title = f"Move {code.quote(statements[0])} out of the `no_grad` block"
+    return Proposal(title, patches.move(code, statements, block, below=True), doubt)
+
+
+def _switch_back(code: Code, switch: cst.Expr) -> Iterator[Proposal]:
+    statement = code.statement(switch)
+    last = code.siblings(statement)[-1]
+    line = f"{torch_name(code, switch)}.set_grad_enabled(True)"
+    if isinstance(code.scope(switch), cst.FunctionDef):
+        insert = patches.insert_before if code.find(last, cst.Return) else patches.insert_after
+        yield Proposal("Turn grad mode back on before returning", insert(code, last, line))
+    yield Proposal(f"Remove {code.quote(switch)}", patches.delete(code, [statement]), doubt=1)
+
+
+def _unfreeze(fault: Fault, node: Node) -> Iterator[Proposal]:
+    code = fault.code
+    statements = code.statements(node)
+    alone = len(statements) > 1 and code.siblings(statements[0]) == statements[:1]
+    freeze = statements[1] if alone and isinstance(statements[1], cst.For) else statements[0]
+    siblings = code.siblings(freeze)
+    later = siblings[siblings.index(freeze) + 1 :]
+    step = next((one for one in later if training.steps(code, one)), None)
+    if (step and next(fault.blame.loops(), freeze) is not freeze) or (step and len(statements) > 2):
+        indent = patches.indent_of(code, freeze)
+        lines = [line.removeprefix(indent) for line in code.text(freeze).split("\n")]
+        thaw = [line.replace("False", "True") for line in lines]
+        title = f"Undo {code.quote(node)} after {code.quote(step)}"
+        yield Proposal(title, patches.insert_after(code, step, *thaw))
+    if (
+        not flow.binds(code, freeze) - {name for name in flow.binds(code, freeze) if "." in name}
+        or alone
+    ):
+        yield Proposal(f"Remove {code.quote(node)}", patches.delete(code, [freeze]), doubt=1)
+    for call in code.find(node, cst.Call):
+        if flag := keyword(call, "requires_grad"):
+            changes = patches.replace(code, flag.value, "True")
+            yield Proposal(f"Let {code.quote(call)} require grad", changes, doubt=1)

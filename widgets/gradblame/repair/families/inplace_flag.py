@@ -1,0 +1,86 @@
+"""Turn off `inplace=True` where the module is built, which may be far from where it writes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.repair.fault import Fault
+from gradblame.repair.proposal import NOT_MEANT_TO_CHANGE, Proposal
+from gradblame.repair.source import patches
+from gradblame.repair.source.code import Code
+from gradblame.repair.source.syntax import called, dotted, is_library, is_set, keyword
+
+_TAKES_FLAG = re.compile(
+    r"(leaky_?|p|r)?relu6?|[cs]?elu|silu|mish|hard(swish|sigmoid|tanh)|threshold|\w*dropout(\dd)?",
+    re.IGNORECASE,
+)
+_SINGLE_TRIES = 4
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    site, code = fault.finding.blame, fault.code
+    if site is None or (fault.finding.cause != "inplace-flag" and "inplace" not in site.inside):
+        return
+    flagged = [call for call in code.everywhere(cst.Call) if _flag(call)]
+    named = [call for call in flagged if re.search(rf"\b{called(call)}\(", site.inside)]
+    likely = sorted(named or flagged, key=lambda call: not _builds_the_callee(fault, call))
+    for index, call in enumerate(likely[:_SINGLE_TRIES]):
+        title = f"Turn off `inplace` in {code.quote(call)} at line {code.line(call)}"
+        yield _proposal(code, title, [call], doubt=min(index, 1))
+    if len(named) > 1:
+        yield _proposal(code, f"Turn off `inplace` in every `{called(named[0])}`", named, doubt=0)
+    if len(flagged) > max(len(named), 1):
+        yield _proposal(code, "Turn off `inplace` everywhere", flagged, doubt=1)
+    yield from _from_outside(fault)
+
+
+def _flag(call: cst.Call) -> cst.Arg | None:
+    if is_set(call, "inplace"):
+        return keyword(call, "inplace")
+    last = call.args[-1] if call.args else None
+    if last and not last.keyword and dotted(last.value) == "True":
+        is_training_flag = called(call).startswith("dropout") and len(call.args) < 4
+        return last if _TAKES_FLAG.fullmatch(called(call)) and not is_training_flag else None
+    return None
+
+
+def _builds_the_callee(fault: Fault, call: cst.Call) -> bool:
+    blamed, code = fault.blame.node, fault.code
+    if blamed is None:
+        return False
+    if code.holds(code.statement(blamed), call):
+        return True
+    assign = code.around(call, cst.Assign)
+    callee = dotted(blamed.func) if isinstance(blamed, cst.Call) else ""
+    return assign is not None and dotted(assign.targets[0].target) == callee != ""
+
+
+def _proposal(code: Code, title: str, calls: list[cst.Call], doubt: int) -> Proposal:
+    changes = []
+    for call in calls:
+        flag = _flag(call)
+        assert flag is not None
+        if _TAKES_FLAG.fullmatch(called(call)):
+            changes += patches.drop_argument(code, call, flag)
+        else:  # someone's own class, whose default may well be True
+            changes += patches.replace(code, flag.value, "False")
+    return Proposal(title, changes, doubt, if_changed=NOT_MEANT_TO_CHANGE)
+
+
+def _from_outside(fault: Fault) -> Iterator[Proposal]:
+    """For a module that an installed package builds."""
+    call, code = fault.blame.node, fault.code
+    if not isinstance(call, cst.Call) or not dotted(call.func) or is_library(call.func):
+        return
+    indent = patches.one_indent(code, call)
+    lines = (
+        f"for submodule in {dotted(call.func)}.modules():",
+        f'{indent}if getattr(submodule, "inplace", False):',
+        f"{indent * 2}submodule.inplace = False",
+    )
+    title = f"Turn off `inplace` in the modules of `{dotted(call.func)}`, from your own code"
+    changes = patches.insert_before(code, code.statement(call), *lines)
+    yield Proposal(title, changes, doubt=2, if_changed=NOT_MEANT_TO_CHANGE)

@@ -1,0 +1,60 @@
+"""Hide an initialisation or an update by hand from autograd, or make the target a plain tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+import libcst as cst
+
+from gradblame.repair.fault import Fault
+from gradblame.repair.proposal import Proposal
+from gradblame.repair.source import patches
+from gradblame.repair.source.code import Code, Node
+from gradblame.repair.source.syntax import calls, dotted, keyword, receiver, torch_name
+from gradblame.repair.writes import aliases, as_write, write_at
+
+_DROPS_A_GRADIENT = "Under `no_grad`, the written value gets no gradient through this tensor."
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    code, node = fault.code, fault.blame.node
+    if node is None or fault.finding.cause == "interior":
+        return
+    yield from _plain_target(fault)
+    statement = code.statement(node)
+    header = f"with {torch_name(code, node)}.no_grad():"
+    siblings = code.siblings(statement)
+    later = siblings[siblings.index(statement) + 1 :]
+    run = [statement, *takewhile(lambda one: _only_writes(code, one), later)]
+    loop = code.statements(node)[1:2]
+    if loop and isinstance(loop[0], cst.For) and len(run) == len(siblings) and fault.is_update:
+        run = loop
+    for statements in (run, [statement]):
+        title = f"Put {code.quote(statement)} under `torch.no_grad()`"
+        changes = patches.wrap(code, statements, header)
+        yield Proposal(title, changes, int(statements is not run), if_changed=_DROPS_A_GRADIENT)
+
+
+def _only_writes(code: Code, statement: Node) -> bool:
+    if not isinstance(statement, cst.SimpleStatementLine):
+        return False
+    nodes = [one.value if isinstance(one, cst.Expr) else one for one in statement.body]
+    return all(as_write(one) for one in nodes)
+
+
+def _plain_target(fault: Fault) -> Iterator[Proposal]:
+    """A buffer needs no `requires_grad`: what is written into it brings its own graph."""
+    code = fault.code
+    write = write_at(code, fault.blame.node)
+    if write is None or fault.is_update:
+        return
+    name = dotted(write.tensor)
+    for alias in aliases(code, name, write.node, fault.blame):
+        title = f"Create `{alias.name}` without `requires_grad`"
+        for call in code.find(alias.value, cst.Call):
+            if flag := keyword(call, "requires_grad"):
+                yield Proposal(title, patches.drop_argument(code, call, flag))
+        for call in calls(code, alias.value, "requires_grad_"):
+            if subject := receiver(call):
+                yield Proposal(title, patches.keep_only(code, call, subject))

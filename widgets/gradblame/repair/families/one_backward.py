@@ -1,0 +1,61 @@
+"""Sum the losses that share a graph, and go backward once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.repair import training
+from gradblame.repair.fault import Fault
+from gradblame.repair.proposal import NOT_MEANT_TO_CHANGE, Proposal
+from gradblame.repair.source import patches
+from gradblame.repair.source.code import Code
+from gradblame.repair.source.syntax import called, dotted, positional, receiver
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    code = fault.code
+    first, second = training.backward_call(fault.blame), training.backward_call(fault.needed)
+    if first is None or second is None or not (_is_plain(code, first) and _is_plain(code, second)):
+        return
+    if first is second:
+        if not fault.crosses_iterations():
+            yield from _over_loop(code, first)
+    elif fault.blame.before(fault.needed) and code.scope(first) is code.scope(second):
+        yield from _of_two(code, first, second)
+
+
+def _is_plain(code: Code, call: cst.Call) -> bool:
+    alone = isinstance(code.parent(call), cst.Expr) and code.text(
+        code.statement(call)
+    ) == code.text(call)
+    return alone and called(call) == "backward" and bool(receiver(call)) and not positional(call)
+
+
+def _of_two(code: Code, first: cst.Call, second: cst.Call) -> Iterator[Proposal]:
+    early, late = receiver(first), receiver(second)
+    assert early is not None
+    assert late is not None
+    changes = patches.delete(code, [code.statement(first)])
+    changes += patches.replace(code, late, f"({code.text(early)} + {code.text(late)})")
+    title = f"Go backward once, on the sum of {code.quote(early)} and {code.quote(late)}"
+    yield Proposal(title, changes, if_changed=NOT_MEANT_TO_CHANGE)
+
+
+def _over_loop(code: Code, call: cst.Call) -> Iterator[Proposal]:
+    statement, loss = code.statement(call), receiver(call)
+    loop = code.around(call, cst.For)
+    if loop is None or loss is None:
+        return
+    title = "Go backward once, on the sum of the loop's losses"
+    if code.siblings(statement) == [statement] and code.parent(statement) is loop.body:
+        terms = code.text(loop.iter)
+        if dotted(loss) != code.text(loop.target):
+            terms = f"{code.text(loss)} for {code.text(loop.target)} in {terms}"
+        changes = patches.replace(code, loop, f"sum({terms}).backward()")
+    else:
+        changes = patches.insert_before(code, loop, "loop_losses = []")
+        changes += patches.replace(code, call, f"loop_losses.append({code.text(loss)})")
+        changes += patches.insert_after(code, loop, "sum(loop_losses).backward()")
+    yield Proposal(title, changes, if_changed=NOT_MEANT_TO_CHANGE)

@@ -1,0 +1,167 @@
+"""Make the write produce a new tensor."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.repair.fault import Fault
+from gradblame.repair.proposal import NOT_MEANT_TO_CHANGE, Proposal
+from gradblame.repair.source import patches
+from gradblame.repair.source.code import Code
+from gradblame.repair.source.patches import Patch
+from gradblame.repair.source.syntax import (
+    Expr,
+    called,
+    dotted,
+    is_atom,
+    keyword,
+    positional,
+    receiver,
+    torch_name,
+)
+from gradblame.repair.writes import (
+    LOSES_THE_WRITE,
+    Write,
+    is_data,
+    is_in_place_call,
+    is_shared,
+    write_at,
+)
+
+# These have no twin without the underscore.
+_NO_TWIN = re.compile(r"(copy|zero|fill|normal|uniform|random|exponential|fill_diagonal|set)_")
+_BINDING = {cst.Add: 1, cst.Subtract: 1, cst.Power: 3}
+_BINDING_IN_PLACE = {cst.AddAssign: 1, cst.SubtractAssign: 1, cst.PowerAssign: 3}
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    code = fault.code
+    write = write_at(code, fault.blame.node)
+    if write is None or fault.is_update:
+        return
+    if not (changes := _rewrite(code, write)):
+        return
+    name = dotted(write.tensor)
+    shared = bool(name) and is_shared(code, name, write.node, fault.blame)
+    # Without `.data`, and where PyTorch refused the write, no run shows the true gradient.
+    has_reference = fault.finding.kind == "overwritten" or fault.finding.cause == "numpy"
+    if_changed = LOSES_THE_WRITE if shared else NOT_MEANT_TO_CHANGE if has_reference else ""
+    title = f"Make {code.quote(write.node)} out of place"
+    yield Proposal(title, changes, doubt=int(shared), if_changed=if_changed)
+
+
+def objection_to_others(fault: Fault) -> str:
+    """A copy mends the saved value, but not an activation scaled behind autograd's back."""
+    write = write_at(fault.code, fault.blame.node)
+    if fault.finding.cause != "data" or write is None or fault.graph is None:
+        return ""
+    operator = write.node.operator if isinstance(write.node, cst.AugAssign) else None
+    scales = called(write.node) in ("mul_", "div_") or isinstance(
+        operator, cst.MultiplyAssign | cst.DivideAssign
+    )
+    broken = [
+        saved.tensor
+        for node in fault.graph.nodes
+        for saved in node.saved
+        if saved.state == "silent-overwrite" and saved.tensor
+    ]
+    if scales and any(one.requires_grad and not one.leaf for one in broken):
+        return (
+            "The scaling through `.data` stays hidden from autograd, so the gradient is still "
+            "not that of the loss."
+        )
+    return ""
+
+
+def _rewrite(code: Code, write: Write) -> list[Patch]:
+    node = write.node
+    if isinstance(node, cst.AugAssign):
+        return _augmented(code, node)
+    if isinstance(node, cst.Assign):
+        if isinstance(write.target, cst.Attribute):
+            return patches.keep_only(code, write.target, write.target.value)
+        return []
+    if out := keyword(node, "out"):
+        return _bound(code, node, out.value, patches.drop_argument(code, node, out))
+    if flag := keyword(node, "inplace"):
+        return _bound(code, node, write.target, patches.drop_argument(code, node, flag))
+    return _method(code, node)
+
+
+def _without_data(code: Code, target: Expr) -> str:
+    return code.text(
+        target.value if isinstance(target, cst.Attribute) and is_data(target) else target
+    )
+
+
+def _augmented(code: Code, node: cst.AugAssign) -> list[Patch]:
+    target = _without_data(code, node.target)
+    operator = code.text(node.operator).strip().removesuffix("=")
+    place = code.place(node)
+    head = Patch(
+        place.file.name,
+        place.start,
+        code.outer_span(node.value)[0],
+        f"{target} = {target} {operator} ",
+    )
+    if _needs_parentheses(node):
+        return [head, *patches.surround(code, node.value, "(", ")")]
+    return [head]
+
+
+def _needs_parentheses(node: cst.AugAssign) -> bool:
+    value = node.value
+    if is_atom(value) or value.lpar or isinstance(value, cst.BaseNumber | cst.UnaryOperation):
+        return False
+    if not isinstance(value, cst.BinaryOperation):
+        return True
+    bitwise = isinstance(value.operator, cst.BitAnd | cst.BitOr | cst.BitXor)
+    inner = 0 if bitwise else _BINDING.get(type(value.operator), 2)
+    return inner <= _BINDING_IN_PLACE.get(type(node.operator), 2)
+
+
+def _method(code: Code, call: cst.Call) -> list[Patch]:
+    """`x.sub_(m).div_(s)` becomes `x = x.sub(m).div(s)`."""
+    while isinstance(parent := code.parent(call), cst.Attribute):
+        outer = code.parent(parent)
+        if not (isinstance(outer, cst.Call) and is_in_place_call(outer)):
+            break
+        call = outer
+    chain = [call]
+    while isinstance(inner := receiver(chain[-1]), cst.Call) and is_in_place_call(inner):
+        chain.append(inner)
+    target = receiver(chain[-1]) or positional(chain[-1])[0]
+    if any(_NO_TWIN.fullmatch(called(one)) for one in chain):
+        return _fresh_value(code, call, target) if len(chain) == 1 else []
+    changes = []
+    for one in chain:
+        word = one.func.attr if isinstance(one.func, cst.Attribute) else one.func
+        changes += patches.replace(code, word, called(one).removesuffix("_"))
+    if isinstance(target, cst.Attribute) and is_data(target):
+        changes += patches.keep_only(code, target, target.value)
+    return _bound(code, call, target, changes)
+
+
+def _fresh_value(code: Code, call: cst.Call, target: Expr) -> list[Patch]:
+    name, torch = _without_data(code, target), torch_name(code, call)
+    given = [code.text(one) for one in positional(call)]
+    value = {
+        ("copy_", 1): "".join(given),
+        ("zero_", 0): f"{torch}.zeros_like({name})",
+        ("fill_", 1): f"{torch}.full_like({name}, {''.join(given)})",
+        ("normal_", 0): f"{torch}.randn_like({name})",
+        ("uniform_", 0): f"{torch}.rand_like({name})",
+    }.get((called(call), len(call.args)))
+    return _bound(code, call, target, patches.replace(code, call, value)) if value else []
+
+
+def _bound(code: Code, call: cst.Call, target: Expr, changes: list[Patch]) -> list[Patch]:
+    """A call that stood alone for its effect must now be assigned."""
+    if not isinstance(code.parent(call), cst.Expr):
+        return changes
+    if not isinstance(target, cst.Name | cst.Attribute | cst.Subscript):
+        return []
+    return [*patches.surround(code, call, f"{_without_data(code, target)} = ", ""), *changes]

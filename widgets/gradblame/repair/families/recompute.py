@@ -1,0 +1,165 @@
+"""Run the forward pass again, so that the backward has a graph of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.repair import training
+from gradblame.repair.fault import Fault
+from gradblame.repair.proposal import Proposal
+from gradblame.repair.source import flow, patches
+from gradblame.repair.source.code import Code, Node
+from gradblame.repair.source.syntax import called, calls, dotted, positional
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    if fault.finding.kind != "freed-graph" and not fault.is_update:
+        return
+    if pair := fault.saved.before(fault.needed):
+        saved, backward = pair
+        if isinstance(backward, flow.Loop) and backward in fault.blame.statements:
+            yield from _into_loop(fault, saved, backward)
+        else:
+            yield from _after_write(fault, saved, backward)
+    if fault.crosses_iterations():
+        yield from _without_cache(fault)
+        yield from _out_of_constructor(fault)
+
+
+def _stale(fault: Fault, saved: Node, user: Node) -> list[Node]:
+    """The statements from `saved` on whose results bring the old graph to `user`."""
+    code = fault.code
+    block = code.siblings(saved)
+    before = block[: block.index(user)]
+    sources = [one for trail in fault.savers() for one in trail.statements if one in before]
+    if fault.finding.kind == "freed-graph" or len(sources) > 1:
+        sources += _network_calls(fault, before[: before.index(saved)], saved)
+    needed = flow.feeding(code, before, flow.reads(code, user))
+    stale = [one for one in flow.fed_by(code, before, sources) if one in needed]
+    return [] if any(calls(code, one, "backward", "step") for one in stale) else stale
+
+
+def _network_calls(fault: Fault, earlier: list[Node], saved: Node) -> list[Node]:
+    """The statements that feed `saved` and made nodes of the graph: those are as old as it is."""
+    code = fault.code
+    nodes = fault.graph.nodes if fault.graph else ()
+    sites = {site for node in nodes if node.site for site in (node.site, *node.site.callers)}
+    file = code.place(saved).file.name
+    lines = {site.line for site in sites if site.file == file}
+    found = []
+    for one in flow.feeding(code, earlier, flow.reads(code, saved)):
+        first = code.line(one)
+        if lines.intersection(range(first, first + code.text(one).count("\n") + 1)):
+            found.append(one)
+    return found if fault.finding.kind == "freed-graph" else []
+
+
+def _still_used(code: Code, stale: list[Node], others: list[Node]) -> list[Node]:
+    """Those of the stale statements that must also stay where they are."""
+    block = code.siblings(stale[0])
+    kept: set[Node] = set()
+    for user in others:
+        earlier = block[: block.index(user)] if user in block else block
+        kept.update(flow.feeding(code, earlier, flow.reads(code, user)))
+    return [one for one in stale if one in kept]
+
+
+def _after_write(fault: Fault, saved: Node, backward: Node) -> Iterator[Proposal]:
+    code = fault.code
+    if not (stale := _stale(fault, saved, backward)):
+        return
+    block = code.siblings(saved)
+    write = next((one for one in fault.blame.statements if one in block), None)
+    if write is None or not block.index(stale[0]) < block.index(write) < block.index(backward):
+        return
+    late = [one for one in stale if block.index(one) > block.index(write)]
+    early = [one for one in stale if one not in late]
+    anchor = late[0] if late else training.start_of_update(code, backward)
+    others = [one for one in block[: block.index(anchor)] if one not in stale]
+    changes = patches.move(code, early, anchor, below=False, keep=_still_used(code, early, others))
+    yield Proposal(f"Compute {_names(code, early)} after {code.quote(write)}", changes)
+
+
+def _into_loop(fault: Fault, saved: Node, loop: Node) -> Iterator[Proposal]:
+    """What was computed once, before the loop, is computed in each iteration."""
+    code = fault.code
+    if not (stale := _stale(fault, saved, loop)):
+        return
+    names = flow.binds(code, *stale)
+    if names & flow.binds(code, loop):
+        return  # a state that the loop carries on
+    loops: list[Node] = list(fault.needed.loops())
+    inner = [one for one in loops[: loops.index(loop) + 1] if code.holds(loop, one)]
+    block = code.siblings(saved)
+    others = [one for one in block[: block.index(loop)] if one not in stale]
+    for depth, one in enumerate(inner):
+        body = code.siblings(fault.needed.within(one) or one)
+        if anchor := next((s for s in body if flow.reads(code, s) & names), None):
+            changes = patches.move(
+                code, stale, anchor, below=False, keep=_still_used(code, stale, others)
+            )
+            snapshot = any(training.sounds_constant(name) for name in names)
+            title = f"Compute {_names(code, stale)} inside the loop at line {code.line(one)}"
+            yield Proposal(title, changes, doubt=depth + 2 * snapshot)
+
+
+def _without_cache(fault: Fault) -> Iterator[Proposal]:
+    code = fault.code
+    for frame in fault.saved.frames:
+        statements = code.statements(frame)
+        guard = next((one for one in statements[1:] if isinstance(one, cst.If)), None)
+        stores = any("." in name or "cache" in name for name in flow.binds(code, guard or frame))
+        if isinstance(guard, cst.If) and guard.orelse is None and stores:
+            title = f"Compute {_names(code, [guard])} each time, instead of caching it"
+            yield Proposal(title, patches.unwrap(code, guard))
+        function = code.around(frame, cst.FunctionDef)
+        for decorator in function.decorators if function else ():
+            name = called(decorator.decorator) or dotted(decorator.decorator).rpartition(".")[2]
+            title = f"Remove {code.quote(decorator)}, which keeps an old graph"
+            if name == "cached_property":
+                yield Proposal(title, patches.replace(code, decorator.decorator, "property"))
+            elif name in ("cache", "lru_cache"):
+                yield Proposal(title, patches.delete(code, [decorator]))
+
+
+def _out_of_constructor(fault: Fault) -> Iterator[Proposal]:
+    """What `__init__` derived from a parameter is derived where it is used."""
+    code = fault.code
+    for frame in fault.saved.frames:
+        function, owner = code.around(frame, cst.FunctionDef), code.around(frame, cst.ClassDef)
+        if not function or not owner or function.name.value != "__init__":
+            continue
+        statement = code.statement(frame)
+        block = code.siblings(statement)
+        for name, value in _attributes(code, flow.fed_by(code, block, [statement])):
+            if any("." not in read and read != "self" for read in flow.reads(code, value)):
+                continue  # it needs the constructor's own variables
+            uses = [use for use in flow.uses(code, owner) if dotted(use) == name]
+            firsts = {
+                code.scope(use): use for use in reversed(uses) if code.scope(use) is not function
+            }
+            line = f"{name} = {code.text(value)}"
+            changes = [
+                patch
+                for use in firsts.values()
+                for patch in patches.insert_before(code, code.statements(use)[-1], line)
+            ]
+            yield Proposal(f"Compute `{name}` where it is used, not once in `__init__`", changes)
+
+
+def _attributes(code: Code, statements: list[Node]) -> Iterator[tuple[str, Node]]:
+    for statement in statements:
+        for assign in code.find(statement, cst.Assign):
+            if (name := dotted(assign.targets[0].target)).startswith("self."):
+                yield name, assign.value
+        for call in calls(code, statement, "register_buffer"):
+            label, *value = positional(call)
+            if isinstance(label, cst.SimpleString) and value:
+                yield f"self.{label.raw_value}", value[0]
+
+
+def _names(code: Code, statements: list[Node]) -> str:
+    names = [name for one in statements for name in sorted(flow.binds(code, one))]
+    return " and ".join(f"`{name}`" for name in list(dict.fromkeys(names))[-2:])

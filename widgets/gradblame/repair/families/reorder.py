@@ -1,0 +1,99 @@
+"""Let the backward that needs the old values run before they are overwritten."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.repair import training
+from gradblame.repair.fault import Fault
+from gradblame.repair.proposal import Proposal
+from gradblame.repair.source import flow, patches
+from gradblame.repair.source.code import Code, Node
+from gradblame.repair.source.syntax import calls, keyword
+
+_MIXES_LOSSES = "In this order, an update uses other gradients or other weights than before."
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    if pair := fault.blame.before(fault.needed):
+        write, backward = pair
+        if fault.is_update:
+            yield from _swap_updates(fault.code, write, backward)
+        yield from _delay_write(fault, write, backward)
+    if not fault.is_update and (pair := fault.saved.before(fault.blame)):
+        yield from _advance_write(fault, *pair)
+
+
+def _swap_updates(code: Code, write: Node, backward: Node) -> Iterator[Proposal]:
+    """Do the whole second update first."""
+    block = code.siblings(write)
+    first = _start_of_own_update(code, write)
+    start = block.index(training.start_of_update(code, backward))
+    step = training.step_after(code, backward)
+    update = block[start : block.index(step or backward) + 1]
+    between = block[block.index(first) : start]
+    inputs = flow.feeding(code, between, flow.reads(code, *update))
+    clears = [
+        one
+        for one in block[block.index(write) + 1 : start]
+        if calls(code, one, "zero_grad") and one not in inputs
+    ]
+    if write in inputs or write in update:
+        return
+    moved = sorted([*inputs, *clears, *update], key=block.index)
+    if first not in moved:
+        title = f"Do the update of {code.quote(backward)} before {code.quote(write)}"
+        changes = patches.move(code, moved, first, below=False)
+        yield Proposal(title, changes, if_changed=_MIXES_LOSSES)
+
+
+def _start_of_own_update(code: Code, write: Node) -> Node:
+    """Where the update that ends in `write` starts: at its `zero_grad`, if that is near."""
+    block = code.siblings(write)
+    start = write
+    if not calls(code, write, "backward"):
+        for one in reversed(block[: block.index(write)]):
+            if calls(code, one, "step") and start is not write:
+                break
+            if calls(code, one, "backward"):
+                start = one
+            elif calls(code, one, "zero_grad") and start is not write:
+                return training.start_of_update(code, one)
+    return start
+
+
+def _delay_write(fault: Fault, write: Node, backward: Node) -> Iterator[Proposal]:
+    code = fault.code
+    if calls(code, write, "backward") or flow.binds(code, write) & flow.reads(code, backward):
+        return
+    block = code.siblings(write)
+    clears = [one for one in block[block.index(write) + 1 :][:1] if _clears_same(code, write, one)]
+    changes = patches.move(code, [write, *clears], backward, below=True)
+    title = f"Move {code.quote(write)} below {code.quote(backward)}"
+    doubt = int(not fault.is_update and bool(flow.binds(code, write)))
+    yield Proposal(title, changes, doubt, if_changed=_MIXES_LOSSES)
+    # Moved alone, a step also applies what the later backward adds to its parameters.
+    found = training.restricted(code, fault.needed) if fault.is_update else None
+    if found and not keyword(found[0], "inputs"):
+        call, optimizer = found
+        only = patches.set_argument(code, call, "inputs", training.parameters_of(code, optimizer))
+        title += f", and restrict that to the parameters of {code.quote(optimizer)}"
+        yield Proposal(title, changes + only, doubt=1, if_changed=_MIXES_LOSSES)
+
+
+def _clears_same(code: Code, step: Node, statement: Node) -> bool:
+    stepped = {f"{code.text(one)}.zero_grad" for one in training.steps(code, step)}
+    return any(code.text(call.func) in stepped for call in calls(code, statement, "zero_grad"))
+
+
+def _advance_write(fault: Fault, saved: Node, write: Node) -> Iterator[Proposal]:
+    """Write first, so that forward and backward both see the new value."""
+    code = fault.code
+    block = code.siblings(write)
+    skipped = block[block.index(saved) : block.index(write)]
+    if flow.binds(code, *skipped) & flow.reads(code, write) or code.find(write, cst.Return):
+        return
+    title = f"Move {code.quote(write)} above line {code.line(saved)}"
+    yield Proposal(title, patches.move(code, [write], saved, below=False), doubt=3)

@@ -1,0 +1,67 @@
+"""Take out what cut the graph, and keep the value a tensor from there on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.repair.cuts import Cut, cuts_in
+from gradblame.repair.fault import Fault
+from gradblame.repair.proposal import Proposal
+from gradblame.repair.source.code import Code, Node
+from gradblame.repair.tensor_path import stay_in_torch
+
+_STRAIGHT_THROUGH = (
+    "This is a straight-through estimator, and without its `detach` the other term gets no "
+    "gradient. Give the loss that needs the cut value that value itself."
+)
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    code, node = fault.code, fault.blame.node
+    small = code.small(node) if node else None
+    if node is None or small is None:
+        return
+    cuts = cuts_in(code, small)
+    blamed = [cut for cut in cuts if cut.node is node or node in cut.parts]
+    likely = blamed or [cut for cut in cuts if code.holds(node, cut.node)] or cuts
+    for cut in likely[:3]:
+        yield from _undo(code, [cut])
+        # As in `a.item() + b.item()`: with one restored, the other would be a silent fault.
+        alike = [one for one in cuts if one.what == cut.what and one.option == cut.option]
+        if len(alike) > 1:
+            yield from _undo(code, alike, doubt=1)
+
+
+def _undo(code: Code, cuts: list[Cut], doubt: int = 0) -> Iterator[Proposal]:
+    first = cuts[0]
+    title = (
+        first.title
+        if len(cuts) == 1
+        else f"Remove every `{first.what}` at line {code.line(first.node)}"
+    )
+    objection = (
+        _STRAIGHT_THROUGH if any(_is_straight_through(code, cut.node) for cut in cuts) else ""
+    )
+    changes = [patch for cut in cuts for patch in cut.patches]
+    doubt += first.doubt
+    if first.leaves_torch:
+        for wrap_arrays in (False, True):
+            further = stay_in_torch(code, [cut.node for cut in cuts], wrap_arrays)
+            suffix = ", and go on in torch" if further else ""
+            yield Proposal(title + suffix, changes + further, doubt, objection=objection)
+    yield Proposal(title, changes, doubt, objection=objection)
+
+
+def _is_straight_through(code: Code, cut: Node) -> bool:
+    """`a + (b - a).detach()`."""
+    total = code.parent(cut)
+    if not isinstance(total, cst.BinaryOperation) or not isinstance(total.operator, cst.Add):
+        return False
+    other = code.text(total.left if total.right is cut else total.right)
+    differences = code.find(cut, cst.BinaryOperation)
+    return any(
+        isinstance(one.operator, cst.Subtract) and code.text(one.right) == other
+        for one in differences
+    )

@@ -1,0 +1,63 @@
+"""The edits that forums advise and that are wrong. They are tried so that the trial can say why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.repair import training
+from gradblame.repair.fault import Fault
+from gradblame.repair.proposal import Proposal
+from gradblame.repair.source import patches
+from gradblame.repair.source.syntax import calls, is_set, receiver
+from gradblame.repair.writes import is_data, write_at
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    kind = fault.finding.kind
+    if kind in ("overwritten", "view-write"):
+        yield from _through_data(fault)
+    if kind == "overwritten" and fault.is_update:
+        yield from _retain(fault)
+    if kind == "cut-graph" and fault.finding.error:
+        yield from _require_grad(fault)
+
+
+def _through_data(fault: Fault) -> Iterator[Proposal]:
+    code = fault.code
+    write = write_at(code, fault.blame.node)
+    if write is None or fault.finding.cause in ("numpy", "inplace-flag"):
+        return
+    if not any(is_data(one) for one in code.find(write.target, cst.Attribute)):
+        yield Proposal(
+            f"Write to {code.quote(write.tensor)} through `.data`",
+            patches.suffix(code, write.tensor, ".data"),
+            objection="`.data` turns off PyTorch's check, and hides the write from autograd.",
+        )
+
+
+def _retain(fault: Fault) -> Iterator[Proposal]:
+    code, step = fault.code, fault.blame.node
+    if step is None:
+        return
+    start = code.place(step).start
+    earlier = [
+        one for one in calls(code, code.scope(step), "backward") if code.place(one).end <= start
+    ]
+    if earlier and not is_set(earlier[-1], "retain_graph"):
+        yield Proposal(
+            f"Pass `retain_graph=True` to {code.quote(earlier[-1])}",
+            patches.set_argument(code, earlier[-1], "retain_graph", "True"),
+            objection="`retain_graph` keeps values from being freed, not from being overwritten.",
+        )
+
+
+def _require_grad(fault: Fault) -> Iterator[Proposal]:
+    call = training.backward_call(fault.needed)
+    if loss := receiver(call):
+        yield Proposal(
+            f"Call `requires_grad_()` on {fault.code.quote(loss)}",
+            patches.suffix(fault.code, loss, ".requires_grad_()"),
+            objection="That makes the loss a leaf of its own: no gradient reaches the network.",
+        )

@@ -1,0 +1,107 @@
+"""A finding, located in the code: what every family of edits starts from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.model.diagnosis import Diagnosis
+from gradblame.model.finding import Finding
+from gradblame.model.graph import Graph
+from gradblame.model.site import Site
+from gradblame.program import Program
+from gradblame.repair.source.code import Code, Node
+from gradblame.repair.source.flow import Loop
+from gradblame.repair.source.syntax import calls, is_no_grad_block
+
+
+class Trail:
+    """A site and the calls that led to it. It is empty where the site is not known."""
+
+    def __init__(self, code: Code, site: Site | None) -> None:
+        self.code, self.site = code, site
+        located = (code.node_at(one) for one in ((site, *site.callers) if site else ()))
+        self.frames = [node for node in located if node is not None]
+        """The site's own node, then each caller's."""
+        self.node = code.node_at(site)
+        self.statements = [one for node in self.frames for one in code.statements(node)]
+        """All that were running, innermost first."""
+
+    def meet(self, other: Trail) -> tuple[Node, Node] | None:
+        """Two different statements of one block: the first leads here, the second there."""
+        for mine in reversed(self.statements):
+            for theirs in reversed(other.statements):
+                if mine is not theirs and self.code.parent(mine) is self.code.parent(theirs):
+                    return mine, theirs
+        return None
+
+    def before(self, other: Trail) -> tuple[Node, Node] | None:
+        """As `meet`, if this one comes first."""
+        pair = self.meet(other)
+        ordered = pair and self.code.place(pair[0]).start < self.code.place(pair[1]).start
+        return pair if ordered else None
+
+    def within(self, statement: Node) -> Node | None:
+        """The statement directly in the body of `statement` that leads here."""
+        index = self.statements.index(statement) if statement in self.statements else 0
+        return self.statements[index - 1] if index else None
+
+    def loops(self) -> Iterator[cst.For | cst.While]:
+        return (one for one in self.statements if isinstance(one, Loop))
+
+
+class Fault:
+    def __init__(self, program: Program, diagnosis: Diagnosis) -> None:
+        self.finding: Finding = diagnosis.findings[0]
+        index = self.finding.graph
+        self.graph: Graph | None = None if index is None else diagnosis.graphs[index]
+        self.code = code = Code(program, _files(program, diagnosis))
+        self.blame = Trail(code, self.finding.blame)
+        self.saved = Trail(code, self.finding.saved)
+        self.needed = Trail(code, self.finding.needed)
+
+    def savers(self) -> list[Trail]:
+        """Every site that saved one of the broken values, the finding's own first."""
+        sites = [edge.saved for edge in self.finding.edges if edge.saved]
+        trails = [self.saved, *(Trail(self.code, site) for site in dict.fromkeys(sites))]
+        unique: dict[Node, Trail] = {}
+        for trail in trails:
+            if trail.node is not None:
+                unique.setdefault(trail.node, trail)
+        return list(unique.values())
+
+    def crosses_iterations(self) -> bool:
+        """Whether the graph was built before an update that an earlier iteration made."""
+        if self.blame.before(self.needed) and not self.finding.carrier:
+            return False
+        loop = next(self.needed.loops(), None)
+        return loop is not None and updates_weights(self.code, loop, self.needed)
+
+    @property
+    def is_update(self) -> bool:
+        """Whether the blame is an optimizer's step, or an update by hand."""
+        if self.finding.cause in ("step", "fused"):
+            return True
+        written = self.code.statement(self.blame.node) if self.blame.node else None
+        return written is not None and ".grad" in self.code.text(written)
+
+
+def updates_weights(code: Code, loop: Node, backward: Trail) -> bool:
+    """Whether a loop steps, itself or in a function on the way to its backward call."""
+    inner = backward.statements[: backward.statements.index(loop)]
+    scopes = {code.scope(one) for one in inner} - {code.scope(loop)}
+    return any(
+        calls(code, region, "step")
+        or any(is_no_grad_block(one) for one in code.find(region, cst.With))
+        or any(".grad" in code.text(one) for one in code.find(region, cst.AugAssign))
+        for region in (loop, *scopes)
+    )
+
+
+def _files(program: Program, diagnosis: Diagnosis) -> list[str]:
+    finding = diagnosis.findings[0]
+    sites = [site for site in (finding.blame, finding.saved, finding.needed) if site]
+    names = [one.file for site in sites for one in (site, *site.callers)]
+    names += [source.file for source in (*diagnosis.sources, *program.cells)]
+    return list(dict.fromkeys(names))

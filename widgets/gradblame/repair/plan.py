@@ -1,0 +1,155 @@
+"""Which attempts exist, which to try next, and which are worth showing."""
+
+from __future__ import annotations
+
+import re
+
+from gradblame.model.diagnosis import Diagnosis
+from gradblame.model.site import Site
+from gradblame.program import Program
+from gradblame.repair.attempt import Attempt, edited, size_of
+from gradblame.repair.families import proposals, retain_graph
+from gradblame.repair.fault import Fault
+from gradblame.repair.proposal import Proposal
+from gradblame.repair.source.code import Code
+
+MAX_STEPS = 8
+MAX_TRIALS = 60
+_TRIALS_FOR_A_BETTER_FIX = 24
+_ADDED_WORDS = {"clone", "copy", "detach", "data", "retain_graph", "True", "inplace"}
+
+
+class Plan:
+    def __init__(self, program: Program, diagnosis: Diagnosis) -> None:
+        self.program, self.diagnosis = program, diagnosis
+        self.attempts: list[Attempt] = []
+        self._seen = {program}
+        self._extend(None, diagnosis)
+
+    @property
+    def tried(self) -> list[Attempt]:
+        return [one for one in self.attempts if one.judgement]
+
+    @property
+    def best(self) -> Attempt | None:
+        return min((one for one in self.shown() if one.recommended), key=Attempt.rank, default=None)
+
+    def pending(self) -> list[Attempt]:
+        """What is still worth a trial, likeliest first. The tempting wrong edits come last."""
+        best, tried = self.best, self.tried
+        room = max((_TRIALS_FOR_A_BETTER_FIX if best else MAX_TRIALS) - len(tried), 0)
+        untried = sorted((one for one in self.attempts if not one.judgement), key=_by_cost)
+        tidying = [one for one in untried if one.parent and one.parent.recommended]
+        lessons = [one for one in untried if one.objection]
+        families = {one.family for one in tried if one.recommended}
+        hopeful = [
+            one
+            for one in untried
+            if one not in lessons and one not in tidying and _is_worth_it(one, best, families)
+        ]
+        return [*tidying, *hopeful[:room], *lessons]
+
+    def learn_from(self, attempt: Attempt) -> None:
+        """After its trial: go on to the fault that it uncovered, or tidy up after a fix."""
+        after = attempt.judgement.diagnosis if attempt.judgement else None
+        if attempt is self.best and attempt.family != "tidy":
+            code = Code(attempt.program, _own_files(self.diagnosis))
+            for proposal in retain_graph.removals(code, self.diagnosis.findings[0]):
+                self._add("tidy", proposal, code, attempt, attempt.cost)
+        elif after and self._got_further(attempt) and len(attempt.steps) < MAX_STEPS:
+            self._extend(attempt, after)
+
+    def shown(self) -> list[Attempt]:
+        """The tried ones, without half-way steps and misfires once there is a fix."""
+        tried = self.tried
+        tidy = [one for one in tried if one.family == "tidy" and _holds_up(one)]
+        replaced = {one.parent for one in tidy}
+        whole = [one for one in tried if one.family != "tidy" and one not in replaced] + tidy
+        fixes = [one for one in whole if one.recommended]
+        if not fixes:
+            return whole
+        on_the_way = {step for one in fixes for step in one.steps}
+        return fixes + [one for one in whole if one not in on_the_way and self._teaches(one)]
+
+    def _teaches(self, attempt: Attempt) -> bool:
+        if attempt.parent or attempt.judgement is None:
+            return False
+        after = attempt.judgement.diagnosis
+        if attempt.proposal.objection or attempt.verdict != "failing":
+            return True
+        return bool(after and after.findings) and not self._got_further(attempt)
+
+    def _got_further(self, attempt: Attempt) -> bool:
+        if attempt.proposal.objection or attempt.family == "tidy":
+            return False
+        runs = [step.judgement.diagnosis for step in attempt.steps if step.judgement]
+        if runs[-1] is None or not runs[-1].findings:
+            return False
+        now = runs[-1].findings[0]
+        return all(
+            _signature(before) != _signature(runs[-1])
+            or len(now.edges) < len(before.findings[0].edges)
+            for before in (self.diagnosis, *runs[:-1])
+            if before and before.findings
+        )
+
+    def _extend(self, parent: Attempt | None, diagnosis: Diagnosis) -> None:
+        fault = Fault(parent.program if parent else self.program, diagnosis)
+        cost = 0.0
+        if parent:
+            # A fault of a new kind may well be the edit's own doing.
+            known = {finding.kind for finding in self.diagnosis.findings}
+            cost = parent.cost + (0.1 if fault.finding.kind in known else 0.6)
+        for family, proposal in sorted(proposals(fault), key=lambda pair: pair[1].doubt):
+            if not (parent and proposal.objection):
+                cost += 0.25 * self._add(
+                    family, proposal, fault.code, parent, cost + proposal.doubt
+                )
+
+    def _add(
+        self, family: str, proposal: Proposal, code: Code, parent: Attempt | None, cost: float
+    ) -> bool:
+        program = edited(parent.program if parent else self.program, code, proposal)
+        if program is None or program in self._seen:
+            return False
+        self._seen.add(program)
+        size = parent.size if parent and family == "tidy" else size_of(self.program, program)
+        self.attempts.append(
+            Attempt(len(self.attempts), family, proposal, program, parent, size, cost)
+        )
+        return True
+
+
+def _by_cost(attempt: Attempt) -> float:
+    return attempt.cost
+
+
+def _holds_up(tidy: Attempt) -> bool:
+    return tidy.parent is not None and tidy.recommended and tidy.verdict == tidy.parent.verdict
+
+
+def _is_worth_it(attempt: Attempt, best: Attempt | None, families: set[str]) -> bool:
+    """Once an edit is verified, only a smaller one can beat it, or another kind interest."""
+    if best is None:
+        return True
+    if best.verdict != "verified":
+        return attempt.cost < best.cost + 4
+    if attempt.parent is None and attempt.family not in families and attempt.proposal.doubt == 0:
+        return True
+    return attempt.size < best.size and attempt.proposal.doubt < 3
+
+
+def _own_files(diagnosis: Diagnosis) -> list[str]:
+    return [source.file for source in diagnosis.sources]
+
+
+def _signature(diagnosis: Diagnosis) -> tuple[object, ...]:
+    """What stays the same about a fault when an edit moves its lines or misses it."""
+
+    def words(site: Site | None) -> tuple[object, ...]:
+        line = (diagnosis.line_at(site) if site else "") or ""
+        found = {word.rstrip("_") for word in re.findall(r"\w+", line)} - _ADDED_WORDS
+        return (found, site.inside, [words(one) for one in site.callers]) if site else ()
+
+    finding = diagnosis.findings[0]
+    return finding.kind, finding.cause, words(finding.blame), words(finding.saved), finding.tensors

@@ -1,0 +1,106 @@
+"""Recognise the parts of a training step in the text: zero_grad, backward and step."""
+
+from __future__ import annotations
+
+import re
+
+import libcst as cst
+
+from gradblame.repair.fault import Trail
+from gradblame.repair.source import flow
+from gradblame.repair.source.code import Code, Node
+from gradblame.repair.source.syntax import Expr, called, calls, dotted, positional, receiver
+
+# What people call a value that a loss should treat as a constant.
+_CONSTANT = re.compile(
+    r"adv|backup|baseline|delta|expected|fake|gae|goal|label|next|old|prev|ref(erence)?(_|$)"
+    r"|ret(urn)?s?(_|$)|reward|targ|(^|_)td|teacher|tgt",
+    re.IGNORECASE,
+)
+
+
+def sounds_constant(name: str) -> bool:
+    return _CONSTANT.search(name) is not None
+
+
+def backward_call(trail: Trail) -> cst.Call | None:
+    """The `backward` or `autograd.grad` call at a site."""
+    if trail.node is None:
+        return None
+    found = calls(trail.code, trail.node, "backward", "grad")
+    return found[0] if found else None
+
+
+def loss_of(call: cst.Call) -> Expr | None:
+    """`loss`, in `loss.backward()`, `torch.autograd.grad(loss, x)` and `fabric.backward(loss)`."""
+    if called(call) == "backward" and not positional(call):
+        return receiver(call)
+    return next(iter(positional(call)), None)
+
+
+def steps(code: Code, node: Node) -> list[Expr]:
+    """The optimizers that are stepped in a node, by a gradient scaler too."""
+    found = []
+    for call in calls(code, node, "step"):
+        stepper = receiver(call)
+        if stepper and "scaler" in code.text(stepper).lower():
+            found += positional(call)[:1]
+        elif stepper and not re.search(r"sched|env", code.text(stepper), re.IGNORECASE):
+            found.append(stepper)
+    return found
+
+
+def step_after(code: Code, statement: Node) -> Node | None:
+    """The first statement from this one on that steps, unless another backward comes first."""
+    siblings = code.siblings(statement)
+    for one in siblings[siblings.index(statement) :]:
+        if one is not statement and calls(code, one, "backward"):
+            break
+        if steps(code, one):
+            return one
+    return None
+
+
+def start_of_update(code: Code, backward: Node) -> Node:
+    """The first of the `zero_grad` statements just above a backward, or the backward itself."""
+    siblings = code.siblings(backward)
+    index = siblings.index(backward)
+    while index and _only_clears(code, siblings[index - 1]):
+        index -= 1
+    return siblings[index]
+
+
+def _only_clears(code: Code, statement: Node) -> bool:
+    return bool(calls(code, statement, "zero_grad")) and not (
+        calls(code, statement, "backward", "step") or flow.binds(code, statement)
+    )
+
+
+def parameters_of(code: Code, optimizer: Expr) -> str:
+    """An expression for the list of an optimizer's parameters, good where `optimizer` is."""
+    name = dotted(optimizer)
+    source = flow.definition(code, name, optimizer) if name else None
+    built = flow.value_of(source, name) if isinstance(source, cst.Assign) else None
+    given = positional(built)[:1] if isinstance(built, cst.Call) else []
+    if given and called(given[0]) == "parameters" and built:
+        network = dotted(receiver(given[0]))
+        in_reach = code.scope(built) is code.scope(optimizer) or not code.around(
+            built, cst.FunctionDef
+        )
+        if network.startswith("self.") or (network and in_reach):
+            return f"list({network}.parameters())"
+    return f'[p for group in {code.text(optimizer)}.param_groups for p in group["params"]]'
+
+
+def restricted(code: Code, backward: Trail) -> tuple[cst.Call, Expr] | None:
+    """A `backward()` call, and the one optimizer that is stepped after it."""
+    call = backward_call(backward)
+    if call is None or called(call) != "backward":
+        return None
+    for statement in code.statements(call):
+        siblings = code.siblings(statement)
+        step = step_after(code, statement)
+        later = [one for s in siblings[siblings.index(statement) :] for one in steps(code, s)]
+        if step or later:
+            return call, (steps(code, step) if step else later)[0]
+    return None

@@ -1,0 +1,64 @@
+"""What a search says about itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradblame.model.diagnosis import Diagnosis
+from gradblame.model.fix import Candidate
+from gradblame.program import Program
+from gradblame.repair.fault import Fault
+from gradblame.repair.writes import write_at
+
+CLEAN = "The program has no finding, so there is nothing to fix."
+
+# Why a candidate has not been tried.
+WAITING = "it is waiting for its turn"
+CANCELLED = "the search was cancelled"
+OUT_OF_TIME = "the time limit was reached"
+NO_TRIALS = "trials are turned off"
+
+_WRITES = ("overwritten", "silent-overwrite", "leaf-write", "view-write")
+
+
+def summary(candidates: Sequence[Candidate], tried: int, untried: int, why_untried: str) -> str:
+    if why_untried == WAITING:
+        return f"Tried {tried} of {_edits(tried + untried)}…"
+    best = next((one for one in candidates if one.recommended), None)
+    left = f" {_edits(untried)} not tried: {why_untried}." if untried else ""
+    if best and best.judgement.verdict == "verified":
+        return f"Found a fix that keeps the gradients, among {_edits(tried)} tried.{left}"
+    if best:
+        return (
+            f"Found a fix among {_edits(tried)} tried. It changes the computation, so check that "
+            f"the change is what you mean.{left}"
+        )
+    if not candidates:
+        return "No fix found: gradblame knows no edit for these lines. The diagnosis shows where."
+    if not tried:
+        return left.strip()
+    reasons = {one.judgement.reason for one in candidates if one.judgement.verdict == "unchecked"}
+    if len(reasons) == 1 and all(one.judgement.verdict == "unchecked" for one in candidates):
+        return f"No edit could be checked. {reasons.pop()}"
+    return f"No fix found among {_edits(tried)} tried.{left}"
+
+
+def _edits(count: int) -> str:
+    return f"{count} edit{'' if count == 1 else 's'}"
+
+
+def notes(program: Program, diagnosis: Diagnosis) -> tuple[str, ...]:
+    fault = Fault(program, diagnosis)
+    finding, site = fault.finding, fault.finding.blame
+    if site is None:
+        return ("The guilty line is unknown, so few edits could be derived.",)
+    if fault.blame.node is None:
+        return (f"{site.file} cannot be edited: it is not a Python file of yours.",)
+    hidden = write_at(fault.code, fault.blame.node) is None and not fault.is_update
+    if finding.kind in _WRITES and site.inside and hidden:
+        call = fault.code.quote(fault.blame.node)
+        return (
+            f"The write happens inside {site.inside}, in an installed package, which is never "
+            f"edited. Your own line {site} can shield the tensor: give {call} a `.clone()` of it.",
+        )
+    return ()
