@@ -113,13 +113,13 @@ def test_a_network_that_stopped_learning_shows_in_the_chart(widget):
         ("def broken(:", "SyntaxError"),
         ("1 / 0", "ZeroDivisionError"),
         ("exit()", "exit"),
-        ("import os, psutil; psutil.Process(os.getpid()).kill()", "killed"),
+        ("import os, psutil; psutil.Process(os.getpid()).kill()", "ended from outside"),
     ],
 )
 def test_a_bad_edit_gets_a_message_and_loses_nothing(widget, code, message):
     text = editor(widget).input_value().replace("\n", f"\n{code}\n", 1)
     word, card = apply_text(widget, text)
-    assert word in ("failing", "unchecked")
+    assert word not in ("verified", "changed")
     assert message in card.replace(code, "")
     expect(editor(widget)).to_have_value(text)
     press(widget, "Update the actor first")
@@ -166,3 +166,10 @@ def test_it_follows_the_theme_and_passes_axe(widget, lesson, lab, theme):
     press(widget, "Use a fused optimizer")
     verdict(widget)
     assert serious_violations(widget) == []
+
+
+def test_a_wrong_edit_with_a_whole_graph_is_not_called_healthy(widget):
+    text = editor(widget).input_value().replace("critic_optimizer.step()", "")
+    assert apply_text(widget, text)[0] == "masked"
+    expect(broken_edges(widget)).to_have_count(0)
+    expect(widget.locator(".gb-headline")).not_to_contain_text("healthy")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
 
 from gradblame.model.diagnosis import Diagnosis
@@ -19,14 +19,29 @@ def compare(before: Subject, edited: Diagnosis) -> tuple[Subject, list[Subject]]
     others = [candidate for candidate in candidates if candidate is not after]
     if not after.graph.nodes or (after.finding and _likeness(before, after)[0] < 0.5):
         return before, [after, *others]  # another graph altogether: nothing to compare
-    pairs = _match(before, after)
+    pairs, edited_ops = _match(before, after)
     gone = {node.id: "gone" for node in before.graph.nodes if node.id not in pairs}
     matched = set(pairs.values())
     tags = {node.id: "new" for node in after.graph.nodes if node.id not in matched}
+    tags |= dict.fromkeys(edited_ops, "edited")
     if not edited.findings:
         for old in (node for node, _ in before.broken if node in pairs):
             tags[pairs[old]] = "mended"
-    return replace(before, tags=gone), [replace(after, tags=tags), *others]
+    return replace(before, tags=gone), [
+        replace(after, tags=tags, notes=_departures(before, gone)),
+        *others,
+    ]
+
+
+def _departures(before: Subject, gone: Collection[int]) -> tuple[str, ...]:
+    """What left the graph cannot be tagged in it, and that is all that a `detach` changes."""
+    if not gone:
+        return ()
+    nodes = [before.graph.nodes[node] for node in gone]
+    leaves = [f"`{words.node_title(node)}`" for node in nodes if node.is_leaf]
+    among = f", among them {', '.join(leaves[:2])}" if leaves and len(gone) > 1 else ""
+    lost = words.counted(len(gone), "node")
+    return (f"The edit took {lost} out of this graph{among}. Before shows what is gone.",)
 
 
 def _likeness(before: Subject, after: Subject) -> tuple[float, float]:
@@ -50,16 +65,17 @@ def _role_and_line(subject: Subject) -> Callable[[Node], Hashable]:
     lines = {source.file: source.text.split("\n") for source in subject.diagnosis.sources}
 
     def key(node: Node) -> Hashable:
-        site = node.site
+        site = None if node.is_leaf else node.site
         text = lines.get(site.file, [])[site.line - 1 : site.line] if site else []
         return _role(node), "".join(text).strip()
 
     return key
 
 
-def _match(before: Subject, after: Subject) -> dict[int, int]:
-    """Nodes from unchanged lines pair up first, so that a new node is tagged where it was made."""
+def _match(before: Subject, after: Subject) -> tuple[dict[int, int], set[int]]:
+    """Pairs of ids, and the ops of edited lines. Nodes of unchanged lines pair up first."""
     pairs: dict[int, int] = {}
+    taken: set[int] = set()
     for old_key, new_key in ((_role_and_line(before), _role_and_line(after)), (_role, _role)):
         taken = set(pairs.values())
         free: dict[Hashable, list[int]] = {}
@@ -69,4 +85,4 @@ def _match(before: Subject, after: Subject) -> dict[int, int]:
         for node in reversed(before.graph.nodes):
             if node.id not in pairs and (twins := free.get(old_key(node))):
                 pairs[node.id] = twins.pop()
-    return pairs
+    return pairs, set(pairs.values()) - taken

@@ -122,10 +122,10 @@ def _panel(subject: Subject, view: View) -> Panel:
         code = words.clipped(words.code_at(subject.diagnosis, call), 36)
         tab = f"`{code}`, {words.place(call)}" if code else "graph"
         labels = (Label("needed", call, "backward starts here"),) if call else ()
-        return Panel("healthy", headline(subject), tab, labels, (), "", names, view)
+        return Panel("healthy", headline(subject), tab, labels, subject.notes, "", names, view)
     tab = f"{finding.kind}, {words.place(finding.blame)}"
     often = "twice" if finding.count == 2 else f"{finding.count:,} times"
-    notes = (*finding.notes, f"It happened {often}.") if finding.count > 1 else finding.notes
+    notes = (*finding.notes, *[f"It happened {often}."] * (finding.count > 1), *subject.notes)
     return Panel(
         finding.kind, finding.title, tab, finding.labels, notes, finding.error, names, view
     )

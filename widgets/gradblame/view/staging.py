@@ -123,7 +123,7 @@ def _lines_of(members: list[Node]) -> str:
 
 
 def _add_leaves(subject: Subject, scene: Scene) -> None:
-    """Leaves with the same users share a box. A fold swallows those that only it uses."""
+    """A weight and its bias share a box. A fold swallows the leaves that only it uses."""
     graph, calls = subject.graph, subject.calls
     victims = {
         calls.origin(source, node)
@@ -141,8 +141,9 @@ def _add_leaves(subject: Subject, scene: Scene) -> None:
             continue
         drawn = [user for user in users if user not in folds]
         shared = len(drawn) <= MOST_LINKS_FROM_A_LEAF
-        alone = leaf.id in victims and not leaf.module  # a weight and its bias stay together
-        apart = leaf.id if alone else marked.get(leaf.id)
+        crowded = any(len(graph.nodes[n].inputs) > MOST_ROWS for n in calls.consumers[leaf.id])
+        owner = None if crowded and leaf.id not in victims else leaf.module or leaf.id
+        apart = (owner, marked.get(leaf.id))
         for takers in [tuple(drawn)] if shared else [(user,) for user in drawn]:
             groups.setdefault((takers, apart), []).append(leaf)
     for (takers, _), leaves in groups.items():
@@ -182,6 +183,6 @@ def _flag(subject: Subject, scene: Scene) -> None:
             inside = words.counted(faults, "broken edge") if faults else f"{marks:,} affected"
             box.rows.append(Row(f"{inside} inside", broken=True))
         tags = {subject.tags.get(node, "") for node in box.nodes}
-        box.tag = next((tag for tag in ("mended", "new", "gone") if tag in tags), "")
+        box.tag = next((tag for tag in ("mended", "new", "gone", "edited") if tag in tags), "")
         if box.kind == "fold" and box.tag in ("new", "gone") and "" in tags:
-            box.tag = "changed"
+            box.tag = "edited"

@@ -27,7 +27,8 @@ class Subject:
     graph: Graph
     finding: Finding | None = None
     tags: Mapping[int, str] = field(default_factory=dict)
-    """For nodes that an edit touched: "new", "gone" or "mended"."""
+    """For nodes that an edit touched: "new", "edited", "gone" or "mended"."""
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def calls(self) -> Calls:

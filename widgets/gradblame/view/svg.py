@@ -52,7 +52,7 @@ def _box(box: Box, centre: Point) -> str:
         f'<g class="gb-box gb-{box.kind}{_broken(box.broken)}" data-id="{box.id}" role="button" '
         f'aria-label="{escape(printable(spoken))}" '
         f'transform="translate({centre[0] - width / 2:.1f} {centre[1] - height / 2:.1f})">'
-        f"{outline(box.kind, width, height)}{''.join(rows)}{_tag(box.tag, width)}</g>"
+        f"{outline(box.kind, width, height)}{''.join(rows)}{_tag(box.tag)}</g>"
     )
 
 
@@ -73,12 +73,12 @@ def _row(box: Box, row: Row, index: int, width: float) -> str:
     return f'<g class="gb-row gb-{row.style}{_broken(row.broken)}"{slot}>{glyph}{name}{remark}</g>'
 
 
-def _tag(tag: str, box_width: float) -> str:
+def _tag(tag: str) -> str:
     if not tag:
         return ""
     width = metrics.prose_width(tag, 11) + 14
     return (
-        f'<g class="gb-tag gb-tag-{tag}" transform="translate({box_width - width - 6:.1f} -11)">'
+        f'<g class="gb-tag gb-tag-{tag}" transform="translate(-6 -10)">'
         f'<rect width="{width:.1f}" height="15" rx="7"/>{text(tag, width / 2, 11, "")}</g>'
     )
 

@@ -70,7 +70,8 @@ def node_title(node: Node, module: str | None = None) -> str:
         return name or "unnamed leaf"
     if name:
         call = call_name(node)
-        return f"{name} {call}" if call.endswith("=") else f"{name} = {call}"
+        in_place = {"=": f"{name} {call}", "_": f"{name}.{call}"}
+        return in_place.get(call[-1:], f"{name} = {call}")
     return f"{module}: {call_name(node)}" if module else call_name(node)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from threading import Event, Lock
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
@@ -14,6 +13,7 @@ from gradblame.model.fix import Candidate, Fixes
 from gradblame.model.judgement import Judgement
 from gradblame.program import Program
 from gradblame.view.words import counted
+from gradblame.widget.jobs import Jobs
 from gradblame.widget.pages import Pages, Shown
 
 if TYPE_CHECKING:
@@ -59,8 +59,7 @@ class Workbench:
         self._pages, self._announce = pages, announce
         self._judge: Judge | None = None
         self._candidates: dict[int, Candidate] = {}
-        self._busy = Lock()
-        self._cancelled = Event()
+        self._jobs = Jobs(self._end_trial)
 
     def warm_up(self) -> None:
         from gradblame.trial import warm_up
@@ -70,15 +69,14 @@ class Workbench:
     def apply(self, text: str, panel: int) -> Attempt:
         if self._file is None:
             raise GradblameError("There is no cell to edit here.")
-        with self._busy:
+        with self._jobs.turn():
             judgement = self._the_judge().judge(self._program.with_text(self._file, text))
         return self._attempt(judgement, panel)
 
     def find(self) -> Search:
-        from gradblame.repair import find_fixes  # libcst takes a while to import
+        with self._jobs.turn() as cancelled:
+            from gradblame.repair import find_fixes  # libcst takes a while to import
 
-        self._cancelled = cancelled = Event()
-        with self._busy:
             fixes = find_fixes(
                 self._program,
                 judge=self._the_judge(),
@@ -92,7 +90,9 @@ class Workbench:
         return self._attempt(structs.replace(found.judgement, diff=found.diff), panel)
 
     def cancel(self) -> None:
-        self._cancelled.set()
+        self._jobs.cancel()
+
+    def _end_trial(self) -> None:
         if self._judge:
             self._judge.cancel()
 

@@ -51,4 +51,12 @@ export function keys(table) {
   };
 }
 
+// Scrolls the page so that the element is back at `top`.
+export function holdAt(element, top) {
+  let pane = element.parentElement;
+  const scrolls = () => pane.scrollHeight > pane.clientHeight && /auto|scroll/.test(getComputedStyle(pane).overflowY);
+  while (pane && !scrolls()) pane = pane.parentElement;
+  (pane ?? window).scrollBy(0, element.getBoundingClientRect().top - top);
+}
+
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);

@@ -8,6 +8,12 @@ import { download } from "./share.js";
 import { SourcePane } from "./source.js";
 import { Timeline } from "./timeline.js";
 
+// A wrong edit can leave a graph with no fault in it, and that must not look like success.
+const DOUBTS = {
+  masked: "No edge is broken, but this edit is wrong. The reason is below.",
+  failing: "This graph is whole, but the edited code still fails.",
+  unchecked: "This graph is whole, but the edit could not be checked.",
+};
 const TALLEST = 580;
 const OFFLINE = "This page was saved without that part. In Jupyter, the report opens every fold.";
 
@@ -79,7 +85,7 @@ export class Explorer {
     Escape: () => this.#unpick(),
   });
 
-  // `shown` is a page, with the key by which the kernel knows it.
+  // `shown` is a page, with the key by which the kernel knows it and, after an edit, the verdict.
   show(shown, panelIndex = 0) {
     const { panels, sources } = shown.page;
     const panel = panels[panelIndex];
@@ -87,7 +93,8 @@ export class Explorer {
     this.#shown = shown;
     this.panelIndex = panelIndex;
     this.#views = [panel.view];
-    fill(this.#title, badge(panel.kind), h("span", {}, prose(panel.title)));
+    const doubted = panel.kind === "healthy" && DOUBTS[shown.verdict];
+    fill(this.#title, badge(doubted ? shown.verdict : panel.kind), h("span", {}, prose(doubted || panel.title)));
     this.#listPanels(panels);
     if (tabHadFocus) this.#tabs.querySelector("[aria-pressed=true]").focus();
     this.#toFault.textContent = panel.kind === "healthy" ? "Recentre" : "Go to fault";

@@ -1,6 +1,6 @@
 // Asks Python things. A busy kernel hears late and a dead one never, so askers are told of delay.
 
-const PATIENCE = 2500;
+export const PATIENCE = 2500;
 export const WAITING = "Waiting for the kernel. It is busy with a cell, or it has stopped.";
 
 export class Kernel {
@@ -25,7 +25,7 @@ export class Kernel {
 
   // For requests whose answer nobody needs.
   tell(type) {
-    this.ask(type).catch(() => {});
+    return this.ask(type).catch(() => {});
   }
 
   close() {

@@ -1,7 +1,7 @@
 // Live fixing: the offered edits, the editor, "Find fixes", and the verdict on what was tried.
-import { badge, button, fill, h, prose } from "./dom.js";
+import { badge, button, fill, h, holdAt, prose } from "./dom.js";
 import { Editor } from "./editor.js";
-import { WAITING } from "./kernel.js";
+import { PATIENCE, WAITING } from "./kernel.js";
 import { copy } from "./share.js";
 import { Suggestions } from "./suggestions.js";
 import { verdictCard } from "./verdict.js";
@@ -14,6 +14,7 @@ export class Workbench {
   #offer;
   #editor;
   #job = null;
+  #ended; // settles once the kernel has ended the job before
   #attempt = null;
   #panel = 0; // of the original run
   #history = []; // earlier { text, attempt }, for Undo
@@ -130,7 +131,7 @@ export class Workbench {
 
   // One job at a time: a new one ends the one before. Gives null if it failed or was ended.
   async #run(message, type, args, traits = {}) {
-    const ending = this.#job && this.#kernel.ask("cancel");
+    this.#endJob();
     const job = (this.#job = { ...traits });
     const say = (text) => this.#job === job && (this.#status.textContent = text);
     let [result, failure] = [null, ""];
@@ -138,7 +139,10 @@ export class Workbench {
     this.#progress.removeAttribute("value");
     this.#refresh();
     try {
-      await ending;
+      const slow = setTimeout(() => say(WAITING), PATIENCE);
+      await this.#ended;
+      clearTimeout(slow);
+      say(message);
       if (this.#job === job) result = await this.#kernel.ask(type, args, (late) => say(late ? WAITING : message));
     } catch (error) {
       failure = error.message;
@@ -155,8 +159,12 @@ export class Workbench {
     this.#refresh();
   }
 
+  #endJob() {
+    if (this.#job) this.#ended = this.#kernel.tell("cancel");
+  }
+
   #stop() {
-    if (this.#job) this.#kernel.tell("cancel");
+    this.#endJob();
     this.#finish(this.#job ? "Cancelled." : "");
   }
 
@@ -186,6 +194,7 @@ export class Workbench {
   }
 
   #present(attempt, { keepGraph = false } = {}) {
+    const { top } = this.element.getBoundingClientRect();
     this.#attempt = attempt;
     fill(this.#result, attempt && verdictCard(attempt.judgement));
     if (attempt?.pages.length) this.#showRun(attempt, 1);
@@ -194,6 +203,8 @@ export class Workbench {
       this.#explorer.show(this.#original, this.#panel);
     }
     this.#refresh();
+    // The new graph has another height. The buttons stay under the pointer all the same.
+    if (this.element.matches(":hover")) holdAt(this.element, top);
   }
 
   #showRun(attempt, side) {
@@ -205,6 +216,7 @@ export class Workbench {
     );
     fill(runs, sides);
     if (hadFocus) sides[side].focus();
-    this.#explorer.show(attempt.pages[side], side ? 0 : this.#panel);
+    if (side) this.#explorer.show({ ...attempt.pages[1], verdict: attempt.judgement.verdict });
+    else this.#explorer.show(attempt.pages[0], this.#panel);
   }
 }
