@@ -70,6 +70,8 @@ def test_an_edit_is_judged_on_every_cell_that_ran_without_error(run):
     assert "Replayed: cell 1, cell 2, cell 4, cell 5." in verdict.text
     assert run("print(weight.grad)").text == "None\n"
     assert run("report.judge('weight.exp(').verdict").text == "'failing'\n"
+    same_fault = run("report.judge({'backward()': 'backward(retain_graph=True)'})").text
+    assert (same_fault.startswith("failing: "), "^^^" in same_fault) == (True, False)
     assert "is in cell 5 3 times" in run("report.judge({'hidden': 'h'})").text
 
 

@@ -1,6 +1,9 @@
 """`watch`, `explain` and `Report`, called from Python."""
 
+import re
+import runpy
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -127,6 +130,13 @@ def test_a_report_is_saved_loaded_and_exported(tmp_path):
     assert "Exp" in report.to_graphviz().source
     with pytest.raises(gradblame.GradblameError, match="gradblame judge BEFORE AFTER"):
         report.judge({"a": "b"})
+
+
+def test_the_manuals_examples_run(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text("utf-8")
+    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    write(tmp_path, {"examples.py": "\n".join(examples)})
+    assert runpy.run_path(str(tmp_path / "examples.py"))["report"].findings
 
 
 def test_a_watch_inside_a_trial_is_inert(tmp_path):

@@ -24,7 +24,10 @@ IN_SCRIPT = [("overwritten", "a.py:5", "a.py:4")]
 
 
 def test_the_report_follows_pytorchs_own_traceback(tmp_path):
-    write(tmp_path, {"a.py": FAULTY})
+    script = FAULTY.replace("hidden.sum()", "try: hidden.sum()").replace(
+        "print(weight.grad)", "except RuntimeError as error: raise ValueError from error"
+    )
+    write(tmp_path, {"a.py": script})
     ran = gradblame(tmp_path, "run", "--json", "r.json", "--html", "r.html", "a.py")
     assert (ran.status, ran.out) == (1, "")
     traceback, report = ran.err.split("\noverwritten: ")

@@ -84,7 +84,11 @@ class Cell:
 
 def judge_edit(cell: Cell | None, edit: Edit) -> CellVerdict:
     if cell is not None:
-        return CellVerdict(cell.judge.judge(cell.program.with_text(cell.file, cell.edited(edit))))
+        judgement = cell.judge.judge(cell.program.with_text(cell.file, cell.edited(edit)))
+        left = judgement.diagnosis.findings if judgement.diagnosis else ()
+        if judgement.verdict == "failing" and left and _titles(left) == _titles(cell.findings):
+            judgement = structs.replace(judgement, diagnosis=None, error="")  # it stands above
+        return CellVerdict(judgement)
     from gradblame.session import is_inert
 
     if is_inert():
@@ -93,6 +97,10 @@ def judge_edit(cell: Cell | None, edit: Edit) -> CellVerdict:
         "Only the report of a cell can judge an edit: run the cell with `%%gradblame --report "
         "NAME`. For a script, use `gradblame judge BEFORE AFTER`."
     )
+
+
+def _titles(findings: tuple[Finding, ...]) -> list[tuple[str, str, str]]:
+    return [(finding.kind, finding.cause, finding.title) for finding in findings]
 
 
 def _split_magic(text: str) -> tuple[str, str]:

@@ -11,12 +11,21 @@ from types import TracebackType
 def print_traceback(error: BaseException, from_cells: bool) -> None:
     with suppress(AttributeError, OSError, ValueError):
         sys.stdout.flush()
-    error.__traceback__ = _without_our_frames(error.__traceback__)
+    for link in _chain(error):
+        link.__traceback__ = _without_our_frames(link.__traceback__)
     with suppress(Exception):  # the hook is the program's, and the report must still follow
         if from_cells and sys.excepthook is sys.__excepthook__:
             traceback.print_exception(error)  # the built-in hook quotes only files on disk
         else:
             sys.excepthook(type(error), error, error.__traceback__)
+
+
+def _chain(error: BaseException | None) -> list[BaseException]:
+    links: list[BaseException] = []
+    while error is not None and not any(error is link for link in links):
+        links.append(error)
+        error = error.__cause__ or error.__context__
+    return links
 
 
 def _without_our_frames(entry: TracebackType | None) -> TracebackType | None:

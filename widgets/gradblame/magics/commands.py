@@ -138,7 +138,7 @@ class GradblameMagics(Magics):
             print(f"The last error is not autograd's, so there is nothing to explain.\n{summary}")
             return
         run = self._history.that_raised(error)
-        if run is not None and watched is None:
+        if run and not watched and not all(finding.blame for finding in diagnosis.findings):
             offer = (
                 f"Nobody was watching {run.source.file}. `%gradblame --rerun` replays it, watched, "
                 "in a fresh process. Or put `%%gradblame` on its first line and run it again."

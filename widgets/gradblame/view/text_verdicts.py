@@ -27,13 +27,13 @@ def judgement_text(judgement: Judgement, ink: Ink = plain) -> str:
     left = judgement.diagnosis
     findings = [finding_text(finding, left, ink) for finding in left.findings] if left else []
     raised_by_finding = left and any(finding.error for finding in left.findings)
+    replayed = [f"Replayed: {', '.join(judgement.replayed)}."] if judgement.replayed else []
     return blocks(
         _verdict(judgement, ink),
         _evidence(judgement.comparisons),
         "" if raised_by_finding else _indented(printable(judgement.error).rstrip(), 2),
         *(_indented(text, 2) for text in findings),
-        "\n".join(paragraph(note) for note in judgement.notes),
-        paragraph(f"Replayed: {', '.join(judgement.replayed)}.") if judgement.replayed else "",
+        "\n".join(paragraph(note) for note in (*replayed, *judgement.notes)),
     )
 
 
@@ -93,9 +93,7 @@ def _entry(number: int, candidate: Candidate, ink: Ink) -> str:
         paragraph(candidate.objection, 8),
     ]
     if not candidate.tried:  # with no verdict to go by, the reader needs the edit itself
-        body = [line for line in candidate.diff.split("\n") if not line.startswith(("+++", "--- "))]
-        changes = "\n".join(line for line in body if line.startswith(("+", "-")))
-        parts.append(_indented(diff_text(changes, ink), 8))
+        parts.append(_indented(diff_text(candidate.diff, ink), 8))
     return "\n".join(part for part in parts if part)
 
 
