@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: lab test lint
+.PHONY: lab test lint record test-install test-real
 
 lab: $(VENV)/.lab
 	$(BIN)/gradblame lab my-course
@@ -16,6 +16,15 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+record: $(VENV)/.test
+	$(BIN)/python scripts/record.py
+
+test-install: $(VENV)/.test
+	$(BIN)/pytest tests/install/check_install.py
+
+test-real: $(VENV)/.real
+	$(BIN)/pytest tests/real_code/check_*.py
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -26,4 +35,8 @@ $(VENV)/.lab: pyproject.toml | $(BIN)/python
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e ".[test,lint]"
+	touch $@
+
+$(VENV)/.real: $(VENV)/.test
+	$(BIN)/python -m pip install --quiet -e ".[test,real]"
 	touch $@
