@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+
 from support.watched import run
 
 CASES = sorted(path.parent for path in (Path(__file__).parents[1] / "cases").glob("*/truth.json"))

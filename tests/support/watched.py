@@ -9,6 +9,7 @@ import textwrap
 import warnings
 from dataclasses import dataclass
 
+import pytest
 import torch
 
 from gradblame.model.diagnosis import Diagnosis
@@ -56,3 +57,11 @@ def run(text, deep=True, watch=True):
     diagnosis = session.diagnosis()
     assert not [note for note in diagnosis.notes if "fault of its own" in note]
     return Watched(text, diagnosis, error, output.getvalue(), variables)
+
+
+def programs(path):
+    """A file of programs, each under a line `#### what it shows`, as pytest parameters."""
+    parts = re.split(r"(?m)^#### (.+)\n", path.read_text())[1:]
+    return [
+        pytest.param(text, id=title) for title, text in zip(parts[::2], parts[1::2], strict=True)
+    ]

@@ -16,6 +16,7 @@ from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.events import BackwardEnded
 from gradblame.model.finding import Finding
 from gradblame.model.messages import kind_of
+from gradblame.program import restore_magics
 from gradblame.record import afterwards, private, watching
 from gradblame.record.recorder import Recorder, active
 from gradblame.record.sources import Sources
@@ -62,7 +63,7 @@ class Session:
 
     def start(self) -> None:
         if self._recorder is None and not self._inert:
-            self._recorder = watching.start(self._diagnoser, self._deep)
+            self._recorder = watching.start(self._diagnoser, self._deep, self._sources)
             self._sources = self._recorder.state.stacks.sources
 
     def stop(self, error: BaseException | None = None) -> None:
@@ -134,12 +135,12 @@ def explain_error(error: BaseException) -> Diagnosis | None:
 def _idle_recorder() -> Recorder:
     """One that has seen nothing, and so knows no lines."""
     private.check_nodes()
-    return Recorder()
+    return Recorder(Sources())
 
 
 def _diagnosis(found: Iterable[Found], diagnoser: Diagnoser, sources: Sources) -> Diagnosis:
     return replace(
-        assemble(found, diagnoser.graphs, sources.text_of),
+        assemble(found, diagnoser.graphs, lambda file: restore_magics(sources.text_of(file))),
         notes=tuple(diagnoser.notes),
         backward_calls=diagnoser.backward_calls,
         steps=diagnoser.steps,

@@ -29,6 +29,8 @@ class Account:
     """Since it was last cleared: the first call of each line."""
     applied_by: set[int] = field(default_factory=set)
     """Since it was last cleared."""
+    trained_by: set[int] = field(default_factory=set)
+    """The backward lines whose gradient has ever been applied to it."""
     deposits: int = 0
     last_phase: int = 0
     in_optimizer: bool = False
@@ -94,6 +96,7 @@ class Accounts(dict[int, Account]):
             account.ever_applied = True
             if account.pending:
                 account.applied_by.add(event.stepper)
+                account.trained_by.update(account.pending)
                 for deposit in account.pending.values():
                     deposit.appliers[event.stepper] = event.site
         for key in event.without_gradient if self.deposit_calls else ():
@@ -123,13 +126,21 @@ class Accounts(dict[int, Account]):
         account.tensor, account.is_parameter = event.tensor, event.is_parameter
 
     def network(self, keys: Iterable[int]) -> str:
-        """`critic` for critic.0.weight and critic.2.bias, or else the first name and a count."""
-        names = [self[key].name for key in keys]
-        shared = []
-        for parts in zip(*(name.split(".") for name in names), strict=False):
-            if len(set(parts)) > 1:
-                break
-            shared.append(parts[0])
-        if shared:
-            return ".".join(shared)
-        return f"{names[0]} and {len(names) - 1} more"
+        """`critic` if these are all of its known parameters, or else the largest whole parts."""
+        chosen = set(keys)
+        others = [account.name for key, account in self.items() if key not in chosen]
+        taken = {prefix for name in others for prefix in _prefixes(name)}
+        parts = [
+            next((prefix for prefix in _prefixes(self[key].name) if prefix not in taken), "")
+            or self[key].name
+            for key in sorted(chosen, reverse=True)
+        ]
+        first, *rest = dict.fromkeys(parts)
+        if len(rest) > 1:
+            return f"{first} (and {len(rest)} more)"
+        return f"{first} (and {rest[0]})" if rest else first
+
+
+def _prefixes(name: str) -> list[str]:
+    words = name.split(".")
+    return [".".join(words[:end]) for end in range(1, len(words) + 1)]

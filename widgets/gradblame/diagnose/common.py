@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from gradblame.model.finding import Finding, Label, Role
@@ -29,7 +30,14 @@ def line_of(site: Site | None) -> tuple[str, int] | None:
 
 
 def call_of(node: Node) -> str:
-    return node.call or node.op
+    """Where nobody saw the call, `LeakyReluBackward0` still gives away `leaky_relu`."""
+    op = re.sub(r"Backward\d*$", "", node.op)
+    return node.call or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", op).lower()
+
+
+def first_use(graph: Graph, leaves: Container[int]) -> Site | None:
+    """The line at which one of these nodes enters the graph."""
+    return next((n.site for n in graph.nodes if any(i in leaves for i in n.inputs)), None)
 
 
 def node_name(node: Node) -> str:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gradblame.diagnose.accounts import Accounts
+from gradblame.diagnose.accounts import Account, Accounts
 from gradblame.diagnose.common import LOOK_DEEPER, Found, labels, line_of
 from gradblame.diagnose.pictures import joined, marked
-from gradblame.model.events import BackwardEnded, Cut, DeadTerm
+from gradblame.model.events import BackwardEnded, Cut
 from gradblame.model.finding import Finding, Role
 from gradblame.model.graph import Graph, Mark
 from gradblame.model.site import Site
@@ -20,18 +20,18 @@ _INTENT = "If that is meant, put `# gradblame: ignore[cut-graph]` on the line."
 
 # How a cause is spoken of, and what to know about it.
 _CAUSES = {
-    "detach": ("`.detach()`", "It returns the same values without their graph."),
-    "data": ("`.data`", "It gives the values without their graph, and records no write."),
+    "detach": ("`.detach()`", "A detached tensor has the same values, and no graph."),
+    "data": ("`.data`", "`.data` gives the values without their graph, and records no write."),
     "item": ("`.{op}()`", "A Python number has no graph. Keep the value as a tensor."),
     "numpy": ("`.numpy()`", "A NumPy array has no graph. Do the arithmetic in torch."),
     "tensor": (
         "`torch.tensor(...)`",
-        "It copies values into a new leaf. `torch.stack` and `torch.cat` keep the graph.",
+        "`torch.tensor` copies values into a new leaf. `torch.stack` and `torch.cat` keep the graph.",
     ),
-    "parameter": ("`{op}(...)`", "It makes a new leaf, with no path to what the value came from."),
+    "parameter": ("`{op}(...)`", "Wrapping a value makes a new leaf, with no path to its past."),
     "no_grad": ("`no_grad`", "Nothing that runs with grad off is recorded."),
-    "discrete": ("`{op}`", "Its result has no derivative, so no gradient passes through it."),
-    "grad": ("`torch.autograd.grad`", "Its result has a graph only with `create_graph=True`."),
+    "discrete": ("`{op}`", "An index, a comparison or an integer has no derivative."),
+    "grad": ("`torch.autograd.grad`", "A gradient has a graph only with `create_graph=True`."),
     "frozen": ("`requires_grad = False`", "Every parameter that the loss depends on is frozen."),
     "function": (
         "`{op}`",
@@ -52,28 +52,40 @@ class _Seen:
     count: int = 0
 
 
+_Table = dict[tuple[int, str, int], _Seen]
+"""By the cut's line and cause, and the backward line that it reached."""
+
+
 class CutGraphs:
     def __init__(self, accounts: Accounts) -> None:
         self._accounts = accounts
-        self._cuts: dict[tuple[int, str], _Seen] = {}
-        self._terms: dict[tuple[int, str], _Seen] = {}
+        self._cuts: _Table = {}
+        self._terms: _Table = {}
+        self._leaf_losses: _Table = {}
         self._traced = False
 
     def after_backward(self, event: BackwardEnded) -> Iterator[Found]:
         self._traced |= event.cuts is not None
         if "does not require grad" in event.error:
             yield self._pathless_loss(event)
-        elif event.loss_is_leaf and any(cut.leaves for cut in event.cuts or ()):
-            yield self._pathless_loss(event)
         elif event.accumulates and not event.error:
             for cut in event.cuts or ():
                 if cut.leaves:
-                    self._remember(self._cuts, DeadTerm(cut, None), event)
+                    self._remember(self._cuts, cut, event)
+                    if event.loss_is_leaf:
+                        self._remember(self._leaf_losses, cut, event)
             for term in event.dead_terms:
-                self._remember(self._terms, term, event)
+                self._remember(self._terms, min(term.cuts, key=self._rank), event, term.added)
 
     def findings(self) -> Iterator[Found]:
         accounts = self._accounts
+        for seen in self._leaf_losses.values():
+            # Without an optimizer, it may be the first stage of a backward pass run by hand.
+            if self._trains(seen.cut) or not any(a.deposits for a in self._upstream(seen.cut)):
+                finding, graph = self._pathless_loss(seen.backward)
+                yield Found(
+                    replace(finding, count=seen.count, after_backwards=seen.backwards), graph
+                )
         starved = [key for key, account in accounts.items() if account.starved]
         by_cut: dict[int, tuple[_Seen, list[int]]] = {}
         unexplained = []
@@ -81,34 +93,52 @@ class CutGraphs:
             reaching = [seen for seen in self._cuts.values() if key in seen.cut.leaves]
             # A parameter that the program writes itself, like a moving average, needs no gradient.
             if reaching and accounts[key].other_writes < 2:
-                best = min(reaching, key=lambda seen: self._rank(seen.cut))
+                best = self._likeliest(reaching, accounts[key])
                 by_cut.setdefault(id(best), (best, []))[1].append(key)
             elif not reaching:
                 unexplained.append(key)
         for seen, keys in by_cut.values():
             yield self._starved(seen, keys)
         for seen in self._terms.values():
-            if self._trains(seen.cut):
+            if any(id(seen.backward.site) in a.trained_by for a in self._upstream(seen.cut)):
                 yield self._dead_term(seen)
         yield from self._idle_optimizers(unexplained)
 
     def _remember(
-        self, table: dict[tuple[int, str], _Seen], term: DeadTerm, event: BackwardEnded
+        self,
+        table: _Table,
+        cut: Cut,
+        event: BackwardEnded,
+        added: Site | None = None,
     ) -> None:
-        cut = term.cut
-        seen = table.get((id(cut.site), cut.cause))
+        key = id(cut.site), cut.cause, id(event.site)
+        seen = table.get(key)
         if seen is None:
             if len(table) >= _MOST_CUTS:
                 return
-            seen = _Seen(cut, event, self._accounts.backwards, term.added)
-            table[id(cut.site), cut.cause] = seen
+            seen = _Seen(cut, event, self._accounts.backwards, added)
+            table[key] = seen
         elif cut.leaves is not seen.cut.leaves and not cut.leaves <= seen.cut.leaves:
             seen.cut = replace(seen.cut, leaves=seen.cut.leaves | cut.leaves)
         seen.count += 1
 
+    def _likeliest(self, reaching: list[_Seen], starved: Account) -> _Seen:
+        """A cut before another optimizer's loss, like a GAN's detached fake, is there on purpose."""
+        if len(reaching) == 1:
+            return reaching[0]
+        accounts = self._accounts
+        peers = (
+            [accounts.get(key) for key in starved.starved_at.applied] if starved.starved_at else []
+        )
+        ours = {line for peer in peers if peer for line in peer.trained_by}
+        theirs = {line for account in accounts.values() for line in account.trained_by} - ours
+        return min(reaching, key=lambda s: (id(s.backward.site) in theirs, self._rank(s.cut)))
+
+    def _upstream(self, cut: Cut) -> list[Account]:
+        return [self._accounts[key] for key in cut.leaves if key in self._accounts]
+
     def _trains(self, cut: Cut) -> bool:
-        known = (self._accounts.get(key) for key in cut.leaves)
-        return any(account and (account.in_optimizer or account.ever_applied) for account in known)
+        return any(account.in_optimizer or account.ever_applied for account in self._upstream(cut))
 
     def _rank(self, cut: Cut) -> tuple[bool, int, int]:
         return not self._trains(cut), _LAST.get(cut.cause, 0), -cut.time
@@ -251,5 +281,5 @@ def _finding(
         ("related", cut.first_op, "so this is not recorded"),
         *later,
     )
-    explained = (f"The cut is {_spoken(cut)}. {_CAUSES[cut.cause][1]}", *notes)
+    explained = (_CAUSES[cut.cause][1], *notes)
     return Finding("cut-graph", title, cut.site, None, needed, cut.cause, lines, explained)

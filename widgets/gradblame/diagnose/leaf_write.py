@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from gradblame.diagnose.common import RERUN_WATCHED, Found, labels, node_name
+from gradblame.diagnose.common import RERUN_WATCHED, Found, first_use, labels, node_name
 from gradblame.diagnose.refused import refused
 from gradblame.model.events import BackwardEnded, WriteRefused
 from gradblame.model.finding import Finding
@@ -37,11 +37,11 @@ def leaf_write(event: WriteRefused) -> Found:
 def moved_leaf(event: BackwardEnded) -> Found:
     graph = event.snapshot.graph if event.snapshot else None
     stopped_at = graph.backwards[-1].stopped_at if graph else None
-    name, blame = "a leaf", None
+    name, blame, used = "a leaf", None, None
     if graph is not None and stopped_at is not None:
         leaf = graph.nodes[stopped_at]
         storage = leaf.output.storage if leaf.output else None
-        name = node_name(leaf)
+        name, used = node_name(leaf), first_use(graph, [leaf.id])
         blame = next((w.site for w in graph.writes if w.storage == storage and w.recorded), None)
         graph = replace(graph, marks=(Mark(leaf.id, "leaf-write", "no longer a leaf", blame),))
     notes = ["Backward came to deposit its gradient, and found that it now has a `grad_fn`."]
@@ -55,6 +55,7 @@ def moved_leaf(event: BackwardEnded) -> Found:
         event.site,
         "interior",
         labels(
+            ("related", used, "used as a leaf"),
             ("blame", blame, "this write gives it a grad_fn"),
             ("needed", event.site, "expects it still to be a leaf"),
         ),

@@ -9,10 +9,9 @@ from gradblame.diagnose.common import RERUN_WATCHED, Found, call_of, labels
 from gradblame.diagnose.stale_edges import Edge, by_guilty_line, changed_title
 from gradblame.model.events import BackwardEnded
 from gradblame.model.finding import Finding
-from gradblame.model.graph import Graph
+from gradblame.model.graph import Graph, is_view_op
 from gradblame.model.messages import complaint_in
 
-_VIEWS = ("View", "Expand", "Slice", "Select", "Squeeze", "Unsqueeze", "T", "Permute", "AsStrided")
 _CAUSE_NOTES = {
     "max-norm": "An embedding with `max_norm` rescales its own weight in place at each lookup.",
     "broadcast": (
@@ -45,13 +44,13 @@ def _finding(event: BackwardEnded, graph: Graph, edges: list[Edge], error: str) 
     if write is not None:
         times = f" {write.count} times" if write.count > 1 else ""
         reached = saved.version if write.version_after is None else write.version_after
-        now = "now" if reached == saved.version else "to"
-        blame, written = write.site, f"overwritten{times}: {now} version {reached}"
+        later = "" if reached == saved.version else f" ({saved.version} after later writes)"
+        blame, written = write.site, f"overwritten{times}: now version {reached}{later}"
     elif _is_internal(graph, edge):
         blame, cause = node.site, "internal"
         written = f"overwritten inside `{call_of(node)}`: now version {saved.version}"
     carrier = carrier_of(graph, node, event.previous_time)
-    notes = [*_transposed(graph, edge, error), *carrier_notes(carrier)]
+    notes = [*_transposed(graph, edge, error), *edge.alias_notes(), *carrier_notes(carrier)]
     if cause in _CAUSE_NOTES:
         notes.append(_CAUSE_NOTES[cause])
     if blame is None:
@@ -60,7 +59,7 @@ def _finding(event: BackwardEnded, graph: Graph, edges: list[Edge], error: str) 
         notes.append("The line that saved it is unknown, because it ran unwatched.")
     return Finding(
         "overwritten",
-        changed_title(edges, "changed between forward and backward"),
+        changed_title(edges),
         blame,
         node.site,
         event.site,
@@ -89,10 +88,11 @@ def _is_internal(graph: Graph, edge: Edge) -> bool:
         or graph.nodes[source].time != node.time
     ):
         return False
+    if node.call == "TorchScript":
+        return False
     consumers = [other for other in graph.nodes[source + 1 :] if source in other.inputs]
     return bool(consumers) and all(
-        other.time == node.time and other.op.partition("Backward")[0] not in _VIEWS
-        for other in consumers
+        other.time == node.time and not is_view_op(other.op) for other in consumers
     )
 
 

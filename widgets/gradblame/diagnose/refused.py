@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gradblame.diagnose.common import Found, labels
 from gradblame.model.events import WriteRefused
 from gradblame.model.finding import Finding
-from gradblame.model.graph import Mark
+from gradblame.model.graph import Mark, is_view_op
 
 
 def refused(
@@ -18,6 +18,10 @@ def refused(
     write = event.write
     blame = write.site if write else None
     at_once = write is not None and write.refused
+    made = None
+    if kind == "view-write" and event.snapshot and event.node is not None:
+        node = event.snapshot.graph.nodes[event.node]
+        made = node.site if is_view_op(node.op) else None
     finding = Finding(
         kind,
         title,
@@ -26,6 +30,7 @@ def refused(
         None if at_once else event.site,
         event.cause,
         labels(
+            ("related", made, "makes the views"),
             ("blame", blame, "PyTorch refused this write" if at_once else "its base is written"),
             ("needed", None if at_once else event.site, "the view is used again here"),
         ),

@@ -17,9 +17,13 @@ _WHY_UNNOTICED = {
         "In training mode batch norm updates its running statistics without moving their version, "
         "and the pass in eval mode still needed them."
     ),
+    "broadcast": (
+        "DistributedDataParallel copies rank 0's buffers over this rank's at the start of each "
+        "forward pass, and keeps their version. `broadcast_buffers=False` turns that off."
+    ),
     "hook": "Under a checkpoint or another saved-tensor hook, PyTorch checks no version.",
 }
-_WRONG = "So nothing is raised, and the gradient is not that of the forward pass."
+_WRONG = "Nothing is raised, and the gradient is not that of the forward pass."
 _UNKNOWN = (
     "The line that wrote it is unknown. Lines are traced only for the latest few small arrays, "
     "and not under a debugger or a coverage tool."
@@ -36,12 +40,12 @@ def _finding(event: BackwardEnded, edges: list[Edge]) -> Finding:
     edge = edges[0]
     blame = edge.write.site if edge.write else None
     cause = _cause(edge)
-    notes = [f"{_WHY_UNNOTICED[cause]} {_WRONG}"]
+    notes = [f"{_WHY_UNNOTICED[cause]} {_WRONG}", *edge.alias_notes()]
     if blame is None and cause == "numpy":
         notes.append(_UNKNOWN)
     return Finding(
         "silent-overwrite",
-        changed_title(edges, "changed between forward and backward, and PyTorch did not notice"),
+        f"{changed_title(edges)}, and PyTorch did not notice",
         blame,
         edge.node.site,
         event.site,

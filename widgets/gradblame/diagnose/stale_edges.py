@@ -18,6 +18,14 @@ class Edge(NamedTuple):
     write: Write | None
     cause: str
 
+    def alias_notes(self) -> list[str]:
+        """The guilty line may never mention the tensor that broke."""
+        target = self.write.target if self.write else ""
+        named = self.saved.tensor.name if self.saved.tensor else ""
+        if not target or not named or _last_word(target) == _last_word(named):
+            return []
+        return [f"The line writes to `{target}`, which shares its memory with `{named}`."]
+
     def plain(self) -> BrokenEdge:
         node, saved = self.node, self.saved
         return BrokenEdge(
@@ -47,6 +55,11 @@ def by_guilty_line(snapshot: Snapshot, state: SavedState, error: str = "") -> li
     return list(groups.values())
 
 
-def changed_title(edges: list[Edge], what: str) -> str:
+def changed_title(edges: list[Edge]) -> str:
     first, more = and_more((edge.name for edge in edges), "tensor")
-    return f"{first} {what}" + (f" (so did {more})" if more else "")
+    return f"{first} changed between forward and backward" + (f" (so did {more})" if more else "")
+
+
+def _last_word(name: str) -> str:
+    """`self.bank[:4]` and `model.bank` are one name."""
+    return name.partition("[")[0].rpartition(".")[2] if name.endswith("]") else name.split(".")[-1]

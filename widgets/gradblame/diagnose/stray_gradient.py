@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from gradblame.diagnose.accounts import Accounts, Deposit
-from gradblame.diagnose.common import Found, labels
+from gradblame.diagnose.common import Found, first_use, labels
 from gradblame.diagnose.pictures import marked
 from gradblame.model.events import Stepped
 from gradblame.model.finding import Finding, Role
@@ -15,6 +17,11 @@ from gradblame.model.site import Site
 
 _MOST_SUSPECTS = 200
 _MOST_LEAVES = 2000
+_MARKS = {
+    "twice": "applied twice",
+    "foreign": "another loss's gradient",
+    "piles-up": "never cleared",
+}
 
 
 @dataclass(slots=True)
@@ -80,7 +87,11 @@ class StrayGradients:
             suspect,
             [
                 ("blame", site, "adds to .grad"),
-                ("related", suspect.step.site, "applies it, and applies it again next time"),
+                (
+                    "related",
+                    suspect.step.site,
+                    "applies it again, after an earlier step already has",
+                ),
             ],
             "Backward adds to `.grad`, and nothing cleared it after the update. Call `zero_grad()` "
             "once for each step.",
@@ -107,9 +118,9 @@ class StrayGradients:
                     ("blame", deposit.site, f"also adds to the gradient of {network}"),
                     ("related", suspect.step.site, "applies that along with its own gradient"),
                 ],
-                f"The step at {others[0] or 'an unknown line'} uses this loss, while {network} has "
-                f"its own at {own[0].site or 'an unknown line'}. Clear the gradient between the two "
-                "backward calls, step sooner, or pass `inputs=` to `backward`.",
+                f"This backward call is for the step at {others[0] or 'an unknown line'}. The loss "
+                f"that is meant for {network} is the one at {own[0].site or 'an unknown line'}. "
+                "Clear the gradient between the two, step sooner, or pass `inputs=` to `backward`.",
             )
 
     def _awaits_another(self, deposit: Deposit, stepper: int) -> bool:
@@ -166,6 +177,11 @@ class StrayGradients:
         picture = self._accounts.pictures.get(blame)
         if picture is None:
             return Found(finding)
-        label = {"twice": "applied twice", "foreign": "another loss's gradient"}
-        mark = Mark(0, "stray-gradient", label.get(cause, "never cleared"), blame)
-        return Found(finding, marked(picture, dict.fromkeys(suspect.leaves, mark)))
+        mark = Mark(0, "stray-gradient", _MARKS[cause], blame)
+        graph = marked(picture, dict.fromkeys(suspect.leaves, mark))
+        if cause != "twice":
+            entry = first_use(graph, {mark.node for mark in graph.marks})
+            finding = replace(
+                finding, labels=labels(("related", entry, "puts it in the graph"), *lines)
+            )
+        return Found(finding, graph)

@@ -39,9 +39,9 @@ class Cut(Struct, frozen=True, eq=False):
 
 
 class DeadTerm(Struct, frozen=True):
-    """A term of the loss that is a constant because of `cut`."""
+    """A term of the loss that is a constant because of these cuts."""
 
-    cut: Cut
+    cuts: tuple[Cut, ...]
     added: Site | None
 
 

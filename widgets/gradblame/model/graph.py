@@ -5,6 +5,7 @@ A `time` orders what happened in one run, and means nothing else. It is None whe
 
 from __future__ import annotations
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -88,6 +89,8 @@ class Write(Struct, frozen=True, omit_defaults=True):
     """PyTorch raised instead of writing."""
     recorded: bool = False
     """The write is itself a node of some graph."""
+    target: str = ""
+    """What the statement calls the tensor."""
 
 
 class Backward(Struct, frozen=True, omit_defaults=True):
@@ -122,3 +125,14 @@ class Graph(Struct, frozen=True, omit_defaults=True):
     backwards: tuple[Backward, ...] = ()
     """Earlier calls that freed part of this graph, then the call that it was drawn for, if any."""
     marks: tuple[Mark, ...] = ()
+
+
+_VIEW_OPS = re.compile(
+    r"(View|Expand|Slice|Select|Squeeze|Unsqueeze|T|Transpose|Permute|AsStrided|Split|Unbind|Alias)"
+    r"Backward"
+)
+
+
+def is_view_op(op: str) -> bool:
+    """Whether a node of this class returns its input's own memory."""
+    return _VIEW_OPS.match(op) is not None

@@ -12,6 +12,7 @@ INTERIOR = "leaf variable has been moved into the graph interior"
 _KINDS: tuple[tuple[str, Kind], ...] = (
     ("needed for gradient computation has been modified by an inplace operation", "overwritten"),
     ("leaf Variable that requires grad is being used in an in-place operation", "leaf-write"),
+    ("leaf Variable that requires grad has been used in an in-place operation", "leaf-write"),
     (INTERIOR, "leaf-write"),
     ("is a view and is being modified inplace", "view-write"),
     ("and is being modified inplace with grad mode enabled", "view-write"),

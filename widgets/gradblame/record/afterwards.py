@@ -71,6 +71,8 @@ def _entries(error: BaseException) -> Iterator[tuple[FrameType, int]]:
 
 def _place_of(entries: list[tuple[FrameType, int]]) -> Place:
     own = [(f.f_code, at) for f, at in entries if OWNERS[f.f_code.co_filename] is Owner.USER]
+    tops = [index for index, (code, _) in enumerate(own) if code.co_name == "<module>"]
+    own = own[max(tops, default=0) :]
     return Place("an in-place write", tuple(reversed(own)))
 
 
@@ -85,6 +87,6 @@ def _named_target(recorder: Recorder, place: Place, frames: list[FrameType]) -> 
         return []
     syntax, span = recorder.state.stacks.locate(place.frames[0])
     frame = next(frame for frame in reversed(frames) if frame.f_code is place.frames[0][0])
-    name = syntax.written_name(span)
+    name = syntax.written_name(span).partition("[")[0]
     value = frame.f_locals.get(name, frame.f_globals.get(name))
     return [value] if isinstance(value, torch.Tensor) else []

@@ -12,11 +12,11 @@ from gradblame.model.events import BackwardEnded, Cut, DeadTerm, Snapshot
 from gradblame.model.messages import kind_of
 from gradblame.record import private
 from gradblame.record.cuts import Cuts
-from gradblame.record.scene import Scene, picture
 from gradblame.record.history import Origin
 from gradblame.record.hooked import Guard, HookedSaves
 from gradblame.record.leaves import Leaves
 from gradblame.record.private import Node
+from gradblame.record.scene import Scene, picture
 from gradblame.record.silent import SilentCheck
 from gradblame.record.slots import Slots, needed_for, node_of, read_slots, walk
 from gradblame.record.stacks import Place
@@ -123,8 +123,8 @@ class Backwards:
         deposits = () if error else self._leaves.note_deposits(run.leaves, time)
         if request.create_graph and error is None:
             self._tag_new_nodes(run, result)
-        if request.accumulates:
-            self._cuts.note_deposit()
+        if state.deep:
+            self._cuts.note_deposit(run.leaves)
         previous = self._last_run.get(place)
         if not nested:
             state.backward_calls += 1

@@ -87,11 +87,6 @@ def targets_of(call: Call, args: Args, kwargs: Kwargs) -> tuple[list[torch.Tenso
     return [], ""
 
 
-def zeroes(call: Call, args: Args) -> bool:
-    """`grad *= 0` clears a gradient, where any other factor only scales it."""
-    return call.name == "mul_" and len(args) > 1 and type(args[1]) in (int, float) and not args[1]
-
-
 def written_part(call: Call, target: torch.Tensor, args: Args) -> torch.Tensor:
     """For `x[2:4] = ...` the slice. Where an index is not a plain slice, all of `x`."""
     if call.name != "__setitem__":

@@ -7,6 +7,7 @@ back, leave the gradient right.
 from __future__ import annotations
 
 from collections import deque
+from typing import NamedTuple
 
 import torch
 
@@ -55,28 +56,36 @@ def holds_values(tensor: torch.Tensor) -> bool:
     return Region.of(tensor).extent[1] <= storage.nbytes()
 
 
-def undo(
-    tensor: torch.Tensor, writes: list[WriteRecord]
-) -> tuple[torch.Tensor, WriteRecord] | None:
-    """The tensor as it was before those writes that left a copy, and the first that changed it.
+class Undone(NamedTuple):
+    value: torch.Tensor
+    culprit: WriteRecord
+    """The first write that changed it."""
+    drifting: bool
+    """It changed several times and never held its present value, so it was not being restored."""
 
-    None if it is the same now as it was then.
-    """
+
+def undo(tensor: torch.Tensor, writes: list[WriteRecord]) -> Undone | None:
+    """The tensor as it was before those writes that left a copy; None if it is the same now."""
     region = Region.of(tensor)
     start, stop = region.extent
     data = _bytes_of(tensor, region).clone()
     value = data.view(tensor.dtype).as_strided(region.shape, region.stride)
-    now, culprit = _packed(value), None
+    now = later = _packed(value)
+    changes, recurs = [], False
     for write in reversed(writes):
         if write.earlier is None or write.region is None:
             continue
-        later = _packed(value)
         write_start, write_stop = write.region.extent
         low, high = max(start, write_start), min(stop, write_stop)
         data[low - start : high - start] = write.earlier[low - write_start : high - write_start]
-        if not torch.equal(later, _packed(value)):
-            culprit = write
-    return None if culprit is None or torch.equal(now, _packed(value)) else (value, culprit)
+        earlier = _packed(value)
+        if not torch.equal(later, earlier):
+            changes.append(write)
+            recurs |= torch.equal(now, earlier)
+        later = earlier
+    if torch.equal(now, later):
+        return None
+    return Undone(value, changes[-1], len(changes) > 1 and not recurs)
 
 
 def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:

@@ -10,7 +10,7 @@ from gradblame.record import private
 from gradblame.record.describe import Describer, spoken
 from gradblame.record.leaves import Leaves
 from gradblame.record.names import Names, running_frames
-from gradblame.record.slots import walk
+from gradblame.record.slots import children_of, walk
 from gradblame.record.stacks import Place
 from gradblame.record.state import State
 from gradblame.record.traces import Crossing, CutPoint
@@ -30,17 +30,16 @@ class CutPoints:
         """Where grad was last turned off."""
 
     def cross(self, place: Place, cause: str, value: torch.Tensor | None, leaves: int) -> Crossing:
-        node = None if value is None else _node_of(value)
+        node = None if value is None else private.grad_fn_of(value)
         point = self._by_place.get((place, cause)) or self._add(place, cause, node)
         born = private.next_sequence() if node is None else private.sequence_of(node)
-        stands_for: tuple[int, ...] = ()
-        if node is not None and value is not None and value.numel() == 1:
-            stands_for = (born,)
-            if node.name().startswith(
-                "Sub"
-            ):  # the straight-through `soft + (hard - soft).detach()`
-                stands_for += tuple(private.sequence_of(n) for n, _ in node.next_functions if n)
-        return Crossing(point, leaves, self._state.history.now, born, stands_for)
+        if node is None or value is None:
+            return Crossing(point, leaves, self._state.history.now, born)
+        stands_for = [born]
+        if node.name().startswith("Sub"):  # the straight-through `soft + (hard - soft).detach()`
+            stands_for += map(private.sequence_of, children_of(node))
+        now = self._state.history.now
+        return Crossing(point, leaves, now, born, value.numel(), tuple(stands_for))
 
     def _add(self, place: Place, cause: str, node: private.Node) -> CutPoint:
         if len(self._by_place) > _MOST_POINTS:
@@ -77,10 +76,3 @@ class CutPoints:
             return None
         describer = Describer(self._state, Names(running_frames()), nodes, self._leaves.key_of)
         return describer.snapshot([node], {})
-
-
-def _node_of(value: torch.Tensor) -> private.Node:
-    try:
-        return value.grad_fn
-    except RuntimeError:  # a view that autograd can no longer rebuild
-        return None

@@ -17,10 +17,10 @@ from gradblame.record.leaves import Leaves
 from gradblame.record.stacks import Place
 from gradblame.record.state import State
 from gradblame.record.tensor_map import TensorMap, tensors_in
+from gradblame.record.terms import Terms, dead
 from gradblame.record.traces import NO_TRACE, Crossing, Term, Trace, joined
 
 _MOST_BITS = 16_384
-_MOST_TERMS = 8
 _CAUSES = {
     "detach": "detach",
     "detach_": "detach",
@@ -36,9 +36,6 @@ _ESCAPES = {
 }
 _FIRST_ONLY = frozenset({"to", "type_as", "view_as", "expand_as", "reshape_as"})
 _NO_VALUES = frozenset({"grad", "grad=", "new", "backward", "__deepcopy__", "zero_"})
-_SUMS = frozenset({"add", "add_", "sub", "sub_", "__rsub__"})
-# A constant stays a mere term of the loss through these.
-_LINEAR = _SUMS | {"mul", "mul_", "div", "div_", "neg", "sum", "mean", "stack", "to", "float"}
 
 
 class Cuts:
@@ -50,8 +47,7 @@ class Cuts:
         self._escapes = Escapes(state)
         self._bits: dict[int, int] = {}
         self._keys: dict[int, frozenset[int]] = {}
-        self._step_began = 0
-        """The sequence number at the last backward call that filled a `.grad`."""
+        self._terms = Terms(state, self._escapes, self._known, self._is_constant)
 
     def follow(self, name: str, args: Args, result: Any, written: list[torch.Tensor]) -> None:
         if name == "_set_grad_enabled":
@@ -63,7 +59,7 @@ class Cuts:
         if name in ("requires_grad_", "requires_grad="):
             self._note_freezing(inputs[0], name)
             return
-        trace, live = self._gather(inputs, keep_terms=name in _LINEAR)
+        trace, live = self._gather(inputs)
         if trace == NO_TRACE and live is None:
             return
         if name in _ESCAPES:
@@ -79,8 +75,8 @@ class Cuts:
 
     def note_new_leaf(self, name: str, value: torch.Tensor, leaf: torch.Tensor) -> None:
         """`nn.Parameter(value)` and `Variable(value)`, which no mode sees."""
-        trace, live = self._gather([value], keep_terms=False)
-        if live is not None and not value.is_leaf:
+        trace, live = self._gather([value])
+        if live is not None and not _is_leaf(value):
             trace = self._severed(name, "parameter", trace, live)
         if trace.crossings:
             self._store(leaf, Trace(0, trace.crossings))
@@ -89,22 +85,22 @@ class Cuts:
         self, losses: Sequence[Any], place: Place, graph: Iterable[int]
     ) -> tuple[tuple[Cut, ...], tuple[DeadTerm, ...]]:
         """The cuts behind these losses, and their dead terms. `graph` holds sequence numbers."""
-        trace, _ = self._gather(tensors_in(losses), keep_terms=True)
+        trace, _ = self._gather(tensors_in(losses))
         crossings = joined(trace.crossings, self._escapes.reaching(place))
-        in_graph = set(graph) if trace.terms else set()
+        site = self._state.stacks.site
         terms = tuple(
-            DeadTerm(self._plain(term.crossing), self._state.stacks.site(term.added))
-            for term in trace.terms
-            if in_graph.isdisjoint(term.crossing.stands_for)
+            DeadTerm(tuple(map(self._plain, term.crossings)), site(term.added))
+            for term in dead(trace.terms, graph)
         )
         return tuple(map(self._plain, crossings)), terms
 
-    def note_deposit(self) -> None:
-        self._step_began = private.next_sequence()
+    def note_deposit(self, leaves: list[torch.Tensor]) -> None:
+        self._terms.note_deposit(sum(set(map(self._bit, leaves))))
 
-    def _gather(
-        self, inputs: list[torch.Tensor], keep_terms: bool
-    ) -> tuple[Trace, torch.Tensor | None]:
+    def _known(self, value: Any) -> Trace:
+        return self.traces.by_id.get(id(value), NO_TRACE)
+
+    def _gather(self, inputs: list[torch.Tensor]) -> tuple[Trace, torch.Tensor | None]:
         """The inputs' traces as one, and an input that still has a path, if any has."""
         leaves, live = 0, None
         crossings: tuple[Crossing, ...] = ()
@@ -113,14 +109,13 @@ class Cuts:
             trace = self.traces.by_id.get(id(tensor), NO_TRACE)
             if trace.leaves or tensor.requires_grad:
                 leaves |= trace.leaves or self._bit(tensor)
-                live = tensor if live is None or live.is_leaf else live
+                live = tensor if live is None or _is_leaf(live) else live
             elif trace is NO_TRACE:
                 trace = self.frozen.by_id.get(id(tensor), NO_TRACE)
             if trace.crossings:
                 crossings = joined(crossings, trace.crossings)
-            if keep_terms:
-                terms += trace.terms
-        return Trace(leaves, crossings, terms[-_MOST_TERMS:]), live
+            terms += trace.terms
+        return Trace(leaves, crossings, terms), live
 
     def _bit(self, tensor: torch.Tensor) -> int:
         leaf = self._leaves.known.get(tensor)
@@ -136,15 +131,14 @@ class Cuts:
     ) -> Trace:
         if live is None:
             return trace
-        if name in _CAUSES and output.is_leaf:
+        if name in _CAUSES and _is_leaf(output):
             return self._severed(name, _CAUSES[name], trace, live)
         if not torch.is_grad_enabled():
             return self._severed(name, "no_grad", trace, live)
         if not output.requires_grad:
             return self._severed(name, "discrete", trace, live)
-        if name in _SUMS and output.numel() == 1 and len(args) > 1:
-            return trace._replace(terms=trace.terms + self._dead_terms(name, *args[:2]))
-        return trace
+        terms = self._terms.after(name, args, output, trace.terms)
+        return trace if terms is trace.terms else trace._replace(terms=terms)
 
     def _follow_write(
         self,
@@ -156,18 +150,19 @@ class Cuts:
     ) -> None:
         for target in written:
             owners = self._state.owners_of(target)
-            if any(self._bit(owner) for owner in owners):
-                continue  # an update of a parameter, not a value on its way to a loss
-            through_data = self._state.alias_of(target) is not None
-            if name == "data=" or through_data or not torch.is_grad_enabled():
-                arriving, source = self._gather(tensors_in(args[1:]), keep_terms=False)
+            is_parameter = any(map(self._bit, owners))
+            through_data = name == "data=" or self._state.alias_of(target) is not None
+            if is_parameter or through_data or not torch.is_grad_enabled():
+                arriving, source = self._gather(tensors_in(args[1:]))
+                if is_parameter and (source is None or _is_leaf(source)):
+                    continue  # an update, not a value on its way to a loss
                 if source is not None:
-                    cause = "no_grad" if not torch.is_grad_enabled() else "data"
+                    cause = "data" if through_data else "no_grad"
                     arriving = self._severed(name, cause, arriving, source)
             else:
                 arriving = self._trace_of(name, args, target, trace, live)
             for owner in owners:
-                own = self.traces.get(owner) or NO_TRACE
+                own = self._known(owner)
                 crossings = joined(own.crossings, arriving.crossings)
                 self._store(owner, Trace(own.leaves | arriving.leaves, crossings, arriving.terms))
 
@@ -180,45 +175,22 @@ class Cuts:
                 return trace
             place, cause, live = self._state.history.function_place, "function", None
         crossing = self._points.cross(place, cause, live, trace.leaves)
-        return Trace(
-            trace.leaves if cause == "function" else 0, joined(trace.crossings, (crossing,))
-        )
+        earlier = tuple(c._replace(direct=False) if c.direct else c for c in trace.crossings)
+        return Trace(trace.leaves if cause == "function" else 0, joined(earlier, (crossing,)))
 
     def _escape(self, name: str, trace: Trace, live: torch.Tensor | None) -> None:
         if live is not None:
             trace = self._severed(name, _ESCAPES[name], trace, live)
-        if any(crossing.leaves for crossing in trace.crossings):
-            # Cuts that a value with a graph had crossed before are not what this one lost.
-            crossings = trace.crossings if live is None else self._newest(trace.crossings)
+        if crossings := tuple(c for c in trace.crossings if c.direct and c.point.cause != "frozen"):
             self._escapes.add(self._state.stacks.here(name), crossings)
-
-    @staticmethod
-    def _newest(crossings: tuple[Crossing, ...]) -> tuple[Crossing, ...]:
-        latest = max(crossing.time for crossing in crossings)
-        return tuple(crossing for crossing in crossings if crossing.time == latest)
-
-    def _dead_terms(self, name: str, one: Any, other: Any) -> tuple[Term, ...]:
-        live, constant = (other, one) if self._is_constant(one) else (one, other)
-        if self._is_constant(live) or not self._is_constant(constant) or type(constant) is int:
-            return ()
-        crossings = self.traces.by_id.get(id(constant), NO_TRACE).crossings
-        if not crossings and not self._escapes:
-            return ()
-        place = self._state.stacks.here(name)
-        crossings = crossings or self._escapes.added_to(live, place)
-        # A cut on both sides is a device, like the maximum taken out of a log-sum-exp.
-        shared = {crossing.point for crossing in (self.traces.get(live) or NO_TRACE).crossings}
-        return tuple(
-            Term(crossing, place)
-            for crossing in crossings
-            if crossing.leaves and crossing.born >= self._step_began
-            if crossing.point not in shared and crossing.point.cause != "discrete"
-        )
 
     def _is_constant(self, value: Any) -> bool:
         if not isinstance(value, torch.Tensor):
             return True
-        return not value.requires_grad or (value.is_leaf and not self._bit(value))
+        trace = self._known(value)
+        if not value.requires_grad or trace.leaves or self._bit(value):
+            return not value.requires_grad
+        return bool(trace.crossings) or _is_leaf(value)  # only a new leaf makes it require grad
 
     def _note_freezing(self, tensor: torch.Tensor, name: str) -> None:
         if isinstance(tensor, nn.Parameter) and not tensor.requires_grad:
@@ -243,3 +215,7 @@ class Cuts:
 
 def _makes_new(name: str) -> bool:
     return name.startswith("new_") and name != "new_tensor"
+
+
+def _is_leaf(tensor: torch.Tensor) -> bool:
+    return private.grad_fn_of(tensor) is None

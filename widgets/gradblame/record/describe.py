@@ -9,7 +9,7 @@ import torch
 from msgspec.structs import replace
 
 from gradblame.model.events import Snapshot
-from gradblame.model.graph import Backward, Graph, Node, Saved, Tensor, Write
+from gradblame.model.graph import Backward, Graph, Node, Saved, Tensor, Write, is_view_op
 from gradblame.model.site import Site
 from gradblame.record import private
 from gradblame.record.history import Freeing, Origin
@@ -29,7 +29,7 @@ def spoken(call: str) -> str:
 
 
 def plain_tensor(name: str, tensor: torch.Tensor) -> Tensor:
-    shape = () if tensor.is_nested else tuple(tensor.shape)
+    shape = private.shape_of(tensor)
     dtype = str(tensor.dtype).removeprefix("torch.")
     return Tensor(name, shape, dtype, str(tensor.device), True, tensor.requires_grad)
 
@@ -108,6 +108,7 @@ class Describer:
             record.count,
             record.unseen,
             recorded=record.made_nodes,
+            target="" if record.cause in ("step", "fused") else self._written_name(record.place),
         )
 
     def tensor(self, facts: Facts, made_as: str = "", write: Place | None = None) -> Tensor:
@@ -118,9 +119,8 @@ class Describer:
         if facts.base_identity is not None:
             base = self._names.of_member(facts.base_identity, storage)
             base = base or self._names.of_variable(facts.base_identity, None, ())
-        if not name and write is not None and write.frames and not write.module_below:
-            syntax, span = self._state.stacks.locate(write.frames[0])
-            name = syntax.written_name(span)
+        if not name and write is not None:
+            name = self._written_name(write)
         return Tensor(
             name or base or "",
             facts.shape,
@@ -143,6 +143,12 @@ class Describer:
             for child in children_of(node):
                 consumers.setdefault(child, []).append(node)
         return consumers
+
+    def _written_name(self, place: Place) -> str:
+        if not place.frames or place.module_below or place.library:
+            return ""
+        syntax, span = self._state.stacks.locate(place.frames[0])
+        return syntax.written_name(span)
 
     def _storage_id(self, memory: Memory | None) -> int | None:
         return None if memory is None else self._storages.setdefault(memory, len(self._storages))
@@ -209,9 +215,11 @@ class Describer:
         if slot.facts is None:
             return Saved(slot.name, slot.state)
         source = self._source(node, slot, slot.facts, outputs)
-        made = outputs[source] if source is not None else None
+        named = source
+        while named in self.origins and is_view_op(named.name()) and not _name_of(outputs[named]):
+            named = children_of(named)[0]
         written_at = slot.write.place if slot.write else None
-        tensor = self.tensor(slot.facts, made.name if made else "", written_at)
+        tensor = self.tensor(slot.facts, _name_of(outputs.get(named)), written_at)
         if source in self.origins:
             tensor = replace(tensor, requires_grad=True)  # a saved result is kept without its node
         write = None
@@ -261,6 +269,10 @@ class Describer:
         runs.sort(key=lambda run: run[0].time)
         self._write_ids = {(run.time, memory): i for i, (run, memory) in enumerate(runs)}
         return tuple(self.write(*run) for run in runs), tuple(run.cause for run, _ in runs)
+
+
+def _name_of(tensor: Tensor | None) -> str:
+    return tensor.name if tensor else ""
 
 
 def _continues(origin: Origin, depth: int, later: Origin) -> bool:

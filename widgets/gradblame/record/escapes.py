@@ -7,9 +7,9 @@ import ast
 import torch
 
 from gradblame.record.flow import Flow
+from gradblame.record.names import variable
 from gradblame.record.stacks import Place
 from gradblame.record.state import State
-from gradblame.record.syntax import Span
 from gradblame.record.traces import Crossing, joined
 
 _MOST_PLACES = 64
@@ -52,10 +52,8 @@ class Escapes:
         maker = self._state.history.origin_of(live.grad_fn).place
         for place, crossings in self._latest.items():
             if (place, addition, maker) not in self._answers:
-                side = self._other_side(addition, maker)
-                self._answers[place, addition, maker] = bool(
-                    side and self._flow(place).is_in(*side)
-                )
+                answer = self._is_the_constant(place, live, addition, maker)
+                self._answers[place, addition, maker] = answer
             if self._answers[place, addition, maker]:
                 found = joined(found, crossings)
         return found
@@ -65,22 +63,31 @@ class Escapes:
             self._flows[place] = Flow(self._state.stacks, place)
         return self._flows[place]
 
-    def _other_side(self, addition: Place, maker: Place) -> tuple[ast.AST, ast.AST] | None:
-        """The operand that the op at `maker` did not make, and its scope; None if that is unclear."""
+    def _is_the_constant(
+        self, escape: Place, live: torch.Tensor, addition: Place, maker: Place
+    ) -> bool:
+        """Whether the escaped value is in the constant's side, and not in the tensor's too."""
         if not addition.frames:
-            return None
+            return False
         syntax, span = self._state.stacks.locate(addition.frames[0])
-        match syntax.node_at(span):
+        match node := syntax.node_at(span):
             case ast.BinOp(left=left, right=right) | ast.AugAssign(target=left, value=right):
-                sides = [side for side in (left, right) if not self._made(side, addition, maker)]
-                return (sides[0], syntax.scope_of(left)) if len(sides) == 1 else None
-        return None
+                made = [self._is_live(side, live, maker) for side in (left, right)]
+            case _:
+                return False
+        if made[0] == made[1]:
+            return False
+        tensor, constant = (left, right) if made[0] else (right, left)
+        flow = Flow(self._state.stacks, escape, skip={node, *syntax.ancestors(node)})
+        scope = syntax.scope_of(node)
+        return flow.is_in(constant, scope) and not flow.is_in(tensor, scope)
 
-    def _made(self, side: ast.expr, addition: Place, maker: Place) -> bool:
+    def _is_live(self, side: ast.expr, live: torch.Tensor, maker: Place) -> bool:
+        if isinstance(side, ast.Name):
+            return variable(side.id) is live
         for position in maker.frames:
             syntax, span = self._state.stacks.locate(position)
-            same_code = position[0] is addition.frames[0][0]
-            if same_code and span[1::2] == Span.of(side)[1::2]:
+            if syntax.node_at(span) is side:
                 return True
             if (name := syntax.assigned_name(span)) is not None:
                 return name == ast.unparse(side)

@@ -7,7 +7,7 @@ say yes too readily, and is asked only once a path is known to be missing.
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from gradblame.record.stacks import Place, Stacks
 
@@ -17,8 +17,9 @@ _COLLECTORS = ("append", "extend", "insert", "add", "update", "appendleft", "pus
 class Flow:
     """The names that may hold what the call at `place` returned."""
 
-    def __init__(self, stacks: Stacks, place: Place) -> None:
-        self._stacks = stacks
+    def __init__(self, stacks: Stacks, place: Place, skip: Set[ast.AST] = frozenset()) -> None:
+        """The assignments in `skip` pass nothing on."""
+        self._stacks, self._skip = stacks, skip
         self._seeds: set[ast.AST] = set()
         self._local: dict[ast.AST, set[str]] = {}
         self._shared: set[str] = set()
@@ -57,13 +58,13 @@ class Flow:
     def _spread(self, scope: ast.AST) -> bool:
         """Add every name that is assigned from a carrier, and say whether one is returned."""
         local, nodes = self._local.setdefault(scope, set()), list(_own_nodes(scope))
+        assignments = [(n, *pair) for n in nodes if n not in self._skip for pair in _assignments(n)]
         known = -1
         while known != len(local) + len(self._shared):
             known = len(local) + len(self._shared)
-            for node in nodes:
-                targets, values = _assignment(node)
-                if any(self._carries(value, scope) for value in values):
-                    for key in (key for target in targets for key in _keys(target)):
+            for node, target, value in assignments:
+                if self._carries(value, scope):
+                    for key in _keys(target):
                         shared = key.startswith(".") or isinstance(node, ast.Call)
                         (self._shared if shared else local).add(key)
         results = (node.value for node in nodes if isinstance(node, ast.Return | ast.Yield))
@@ -79,17 +80,20 @@ def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
             pending += ast.iter_child_nodes(node)
 
 
-def _assignment(node: ast.AST) -> tuple[list[ast.expr], list[ast.expr]]:
+def _assignments(node: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
+    """(target, value) pairs."""
     match node:
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+            return list(zip(targets, values, strict=False))
         case ast.Assign():
-            return node.targets, [node.value]
+            return [(target, node.value) for target in node.targets]
         case ast.AugAssign() | ast.AnnAssign() | ast.NamedExpr() if node.value is not None:
-            return [node.target], [node.value]
+            return [(node.target, node.value)]
         case ast.For() | ast.comprehension():
-            return [node.target], [node.iter]
+            return [(node.target, node.iter)]
         case ast.Call(func=ast.Attribute(attr=method, value=receiver)) if method in _COLLECTORS:
-            return [receiver], node.args
-    return [], []
+            return [(receiver, value) for value in node.args]
+    return []
 
 
 def _key(node: ast.AST) -> str:

@@ -18,6 +18,9 @@ from gradblame.record.stacks import UNKNOWN, Place, Stacks
 MOST_OPERATIONS = 200_000
 MOST_BACKWARDS = 2_000
 MOST_FREED_NODES = 400_000
+COMPILED_NOTE = (
+    "What runs inside {} is not watched: it counts as one call, and its writes are unseen."
+)
 _TAG = "gradblame"
 
 
@@ -83,6 +86,9 @@ class History:
         if applies:
             self.end = sequence
             name = applies[0].f_locals["cls"].__name__
+            if name == "CompiledFunction":
+                name = "torch.compile"
+                self._note(COMPILED_NOTE.format("`torch.compile`"))
             place = self.stacks.here(name, frame=applies[0].f_back)
             time = self._append(place)
             if len(applies) == 1:

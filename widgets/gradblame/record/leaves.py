@@ -11,6 +11,7 @@ from torch import nn
 
 from gradblame.model.events import LeafNamed, LeavesChanged, Stepped
 from gradblame.record import private
+from gradblame.record.copies import holds_values
 from gradblame.record.describe import plain_tensor
 from gradblame.record.names import Names, running_frames
 from gradblame.record.stacks import Place
@@ -29,6 +30,8 @@ class Leaf:
     """The time of the last backward call that added to its gradient; None once it is cleared."""
     grad_version: int = 0
     grad_was_read: bool = False
+    applied: bool = False
+    """Whether what is in `.grad` has been used for an update."""
     in_optimizer: bool = False
     deposits: int = 0
     writes: int = 0
@@ -98,8 +101,14 @@ class Leaves:
     def note_zero_grad(self, tensors: Iterable[torch.Tensor]) -> None:
         leaves = [leaf for tensor in tensors if (leaf := self.known.get(tensor))]
         for leaf in leaves:
-            leaf.filled_at = None
+            leaf.filled_at, leaf.applied = None, False
         self._state.emit(LeavesChanged("zero_grad", tuple(leaf.key for leaf in leaves)))
+
+    def note_applied(self, tensors: Iterable[torch.Tensor]) -> tuple[int, ...]:
+        leaves = [self.of(tensor) for tensor in tensors if tensor.grad is not None]
+        for leaf in leaves:
+            leaf.applied = leaf.filled_at is not None
+        return tuple(leaf.key for leaf in leaves)
 
     def note_grad_read(self, tensor: torch.Tensor) -> None:
         if leaf := self.known.get(tensor):
@@ -127,14 +136,14 @@ class Leaves:
                     leaf.writes += 1
                     self._state.emit(LeavesChanged("written", (leaf.key,)))
             elif leaf.grad_was_read and leaf.filled_at is not None:
-                leaf.grad_was_read = False
+                leaf.grad_was_read, leaf.applied = False, True
                 site = self._state.stacks.site(place)
                 self._state.emit(Stepped(id(place), site, (leaf.key,), by_hand=True))
             return
 
     def _clear(self, leaves: list[Leaf]) -> None:
         for leaf in leaves:
-            leaf.filled_at = None
+            leaf.filled_at, leaf.applied = None, False
         if leaves:
             self._state.emit(LeavesChanged("cleared", tuple(leaf.key for leaf in leaves)))
 
@@ -145,11 +154,15 @@ class Leaves:
         if grad is None:
             return True
         moved = private.known_version(grad) != leaf.grad_version
-        if not moved and not self._state.saw_data:
-            return False
-        memory = self._state.memories.find(private.storage_of(grad))
-        writes = [w for w in (memory.writes if memory else ()) if w.follows(leaf.filled_at)]
-        calls = [write.place.call.removeprefix("_foreach").lstrip("_") for write in writes]
-        if moved and not calls:
-            return True
-        return not all(call.startswith(_ADJUSTMENTS) or call.endswith(".step") for call in calls)
+        if moved or self._state.saw_data:
+            memory = self._state.memories.find(private.storage_of(grad))
+            writes = [w for w in (memory.writes if memory else ()) if w.follows(leaf.filled_at)]
+            calls = [write.place.call.removeprefix("_foreach").lstrip("_") for write in writes]
+            if (moved and not calls) or not all(map(_only_adjusts, calls)):
+                return True
+        # This waits for the device, but only on a step that is about to be called faulty.
+        return leaf.applied and holds_values(grad) and not grad.any()
+
+
+def _only_adjusts(call: str) -> bool:
+    return call.startswith(_ADJUSTMENTS) or call.endswith(".step")

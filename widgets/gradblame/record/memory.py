@@ -28,7 +28,7 @@ class Region(NamedTuple):
     @classmethod
     def of(cls, tensor: torch.Tensor) -> Region:
         offset = int(tensor.storage_offset())
-        return cls(offset, tensor.shape, tensor.stride(), tensor.element_size())
+        return cls(offset, private.shape_of(tensor), tensor.stride(), tensor.element_size())
 
     @property
     def extent(self) -> tuple[int, int]:
@@ -94,6 +94,9 @@ class Memory:
         """A write here can get past the version check, so it is worth a closer record."""
 
     def add(self, write: WriteRecord) -> None:
+        last = self.writes[-1] if self.writes else None
+        if last and last.counter == write.counter and last.version_after > write.version_before:
+            last.version_after = last.version_before  # somebody has set the counter back since
         self.writes.append(write)
         if len(self.writes) > MOST_WRITES:
             half = MOST_WRITES // 2

@@ -13,7 +13,7 @@ from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
 from gradblame.record.calls import CALLS
-from gradblame.record.private import next_sequence
+from gradblame.record.private import next_sequence, uncompiled
 
 if TYPE_CHECKING:
     from gradblame.record.operations import Operations
@@ -25,6 +25,7 @@ class Mode(TorchFunctionMode):
     operations: Operations | None = None
     """None once watching has stopped."""
 
+    @uncompiled
     def __torch_function__(
         self,
         func: Callable[..., Any],

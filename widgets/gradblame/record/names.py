@@ -33,6 +33,12 @@ def running_frames() -> list[FrameType]:
     return frames[::-1]
 
 
+def variable(name: str) -> Any:
+    """Its value in the user's innermost frame."""
+    own = [frame for frame in running_frames() if OWNERS[frame.f_code.co_filename] is Owner.USER]
+    return dict(_locals_of(own[-1])).get(name, own[-1].f_globals.get(name)) if own else None
+
+
 class Names:
     """Holds no tensor, and runs none of the user's code: it reads `__dict__`, never a property.
 
@@ -71,7 +77,7 @@ class Names:
 
     def of_tensor(self, tensor: torch.Tensor) -> str:
         storage = private.storage_of(tensor)
-        shape = () if tensor.is_nested else tuple(tensor.shape)
+        shape = private.shape_of(tensor)
         return self.of_member(id(tensor), storage) or self.of_variable(id(tensor), storage, shape)
 
     def of_node(self, sequence: int) -> str:
@@ -109,7 +115,9 @@ class Names:
         if storage is not None and is_member:
             self._member_storages.setdefault(private.storage_key(storage), name)
         elif storage is not None:
-            self._storages.setdefault((private.storage_key(storage), tuple(tensor.shape)), name)
+            self._storages.setdefault(
+                (private.storage_key(storage), private.shape_of(tensor)), name
+            )
         # Asking a view for its grad_fn can rebuild it, or raise.
         if private.base_of(tensor) is None and tensor.grad_fn is not None:
             self._sequences.setdefault(private.sequence_of(tensor.grad_fn), name)

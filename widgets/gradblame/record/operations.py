@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from gradblame.model.messages import INTERIOR, kind_of
 from gradblame.record import private
-from gradblame.record.calls import Args, Call, Kwargs, targets_of, zeroes
+from gradblame.record.calls import Args, Call, Kwargs, targets_of
 from gradblame.record.cuts import Cuts
 from gradblame.record.leaves import Leaves
 from gradblame.record.names import running_frames
@@ -108,8 +109,7 @@ class Operations:
         state = self._state
         made_nodes = private.next_sequence() != before
         updating = state.step_name and not torch.is_grad_enabled() and not state.backward_depth
-        name = "zero_" if zeroes(call, args) else call.name
-        place = state.stacks.here(state.step_name if updating and name != "zero_" else name)
+        place = state.stacks.here(state.step_name if updating else call.name)
         time = self._history.add(place, before)
         self._writes.log(written, place, time, made_nodes)
         for target in written:
@@ -117,7 +117,14 @@ class Operations:
             self._numpy.accept(target.memory)
         if made_nodes and private.base_of(written[0].tensor) is not None:
             operands = tensors_in((*args, *kwargs.values()))
-            self._history.attachments[time] = [Facts.of(operand, state) for operand in operands]
+            result, *others = (Facts.of(operand, state) for operand in operands)
+            # The op saves its result after the write, and its other operands before it.
+            self._history.attachments[time] = [result] + [
+                replace(facts, version=written[0].version)
+                if facts.memory is result.memory
+                else facts
+                for facts in others
+            ]
 
     def _note_access(self, name: str, args: Args, result: Any) -> None:
         if name == "grad":
@@ -139,7 +146,8 @@ class Operations:
             for tensor in tensors_in(operands):
                 self._numpy.watch(tensor)
         elif name in _TO_NUMPY and self._cuts.traces.get(operands[0]):
-            self._numpy.watch(operands[0])
+            if not self._state.stacks.here(name).in_function:  # which saves only as it returns
+                self._numpy.watch(operands[0])
         if not self._state.step_name or torch.is_grad_enabled():
             self._cuts.follow(name, operands, result, [target.tensor for target in written])
 

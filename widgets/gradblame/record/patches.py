@@ -18,8 +18,9 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from gradblame.record import private
-from gradblame.record.recorder import RECORDERS, Recorder, active
+from gradblame.record import private, threads
+from gradblame.record.history import COMPILED_NOTE
+from gradblame.record.recorder import Recorder, active
 from gradblame.record.steps import parameters_of
 from gradblame.record.tensor_map import tensors_in
 
@@ -42,12 +43,14 @@ def install() -> ExitStack:
             _patch(undo, type(leaf_maker), "__call__", _new_leaf)
         for module in _FAST_PATHS:
             _patch(undo, module, "__call__", _keep_fast_path)
+        for script_call in private.SCRIPT_CALLS:
+            _patch(undo, *script_call, _script)
         if hasattr(*private.DDP_BROADCAST):
             _patch(undo, *private.DDP_BROADCAST, _broadcast)
         undo.enter_context(register_optimizer_step_pre_hook(_before_step))
         undo.enter_context(register_optimizer_step_post_hook(_after_step))
-        _replace(undo, threading.Thread, "start", _start)
-        _replace(undo, Future, "set_result", _set_result)
+        _replace(undo, threading.Thread, "start", threads.wrap_start)
+        _replace(undo, Future, "set_result", threads.wrap_set_result)
         return undo.pop_all()
 
 
@@ -77,8 +80,10 @@ def _patch(undo: ExitStack, owner: Any, name: str, watched: Wrapper) -> None:
                 return original(*args, **kwargs)
             return watched(recorder, original, *args, **kwargs)
 
+        private.keep_from_compiler(wrapper, callees_too=False)
         return wrapper
 
+    private.keep_from_compiler(watched)
     _replace(undo, owner, name, wrap)
 
 
@@ -157,11 +162,19 @@ def _keep_fast_path(
     return result
 
 
+def _script(recorder: Recorder, call: Original, /, *args: Any, **kwargs: Any) -> Any:
+    state, before = recorder.state, private.next_sequence()
+    result = call(*args, **kwargs)
+    state.note(COMPILED_NOTE.format("TorchScript"))
+    recorder.guard(lambda: state.history.add(state.stacks.here("TorchScript"), before))
+    return result
+
+
 def _broadcast(recorder: Recorder, broadcast: Original, *args: Any, **kwargs: Any) -> Any:
     """DistributedDataParallel copies rank 0's buffers over the others' before a forward pass."""
     writes, state = recorder.writes, recorder.state
     tensors = tensors_in([args[1] if len(args) > 1 else kwargs.get("tensors")])
-    targets = recorder.guard(lambda: [t for x in tensors if (t := writes.target(x, "broadcast"))])
+    targets = recorder.guard(writes.expect_broadcast, tensors)
     result = broadcast(*args, **kwargs)
 
     def log() -> None:
@@ -172,52 +185,13 @@ def _broadcast(recorder: Recorder, broadcast: Original, *args: Any, **kwargs: An
     return result
 
 
+@private.uncompiled
 def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if not is_compiling() and (recorder := active()):
         recorder.guard(recorder.steps.begin, optimizer, args, kwargs)
 
 
+@private.uncompiled
 def _after_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if not is_compiling() and (recorder := active()):
         recorder.guard(recorder.steps.end)
-
-
-def _note_other_thread() -> None:
-    """Called on a thread as it hands work back: has it built graph nodes of its own?"""
-    built = private.next_sequence()
-    for thread, recorder in list(RECORDERS.items()):
-        if built and thread != threading.get_ident():
-            history = recorder.state.history
-            history.foreign_end = max(history.foreign_end, built)
-            recorder.state.note(
-                "Another thread built part of a graph. Only the thread that started watching is "
-                "watched, so some lines are unknown."
-            )
-
-
-def _start(start: Original) -> Wrapper:
-    def noting_start(thread: threading.Thread) -> None:
-        run, own = thread.run, "run" in vars(thread)
-
-        def noting_run() -> None:
-            if own:
-                thread.run = run  # type: ignore[method-assign]
-            else:
-                del thread.run
-            try:
-                run()
-            finally:
-                _note_other_thread()
-
-        thread.run = noting_run  # type: ignore[method-assign]
-        start(thread)
-
-    return noting_start
-
-
-def _set_result(set_result: Original) -> Wrapper:
-    def noting_set_result(future: Future[Any], result: Any) -> None:
-        _note_other_thread()
-        set_result(future, result)
-
-    return noting_set_result

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -14,6 +14,7 @@ from gradblame.model.errors import GradblameError
 from gradblame.model.messages import kind_of
 
 Node = Any  # torch's own Node type lacks the saved values and `variable`
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 OLDEST_TORCH = (2, 10)
 LEAF_SEQUENCE = 2**64 - 1
@@ -68,6 +69,7 @@ OPTIMIZER_STEP: CodeType = _need("optim.Optimizer.profile_hook_step")(lambda: No
 ENGINE = (torch.autograd, "_engine_run_backward")
 PUSH_SAVED_HOOKS = (torch._C._autograd, "_push_saved_tensors_default_hooks")
 DDP_BROADCAST = (torch.distributed, "_broadcast_coalesced")
+SCRIPT_CALLS = ((torch._C.ScriptFunction, "__call__"), (torch._C.ScriptMethod, "__call__"))
 ENGINE_ARGUMENTS = ("grad_tensors", "keep_graph", "create_graph", "inputs")
 ENGINE_OUTPUTS = "t_outputs"
 
@@ -87,6 +89,19 @@ def check_nodes() -> None:
             operator.attrgetter(path)(node)
         except AttributeError:
             raise _missing(f"grad_fn.{path}") from None
+
+
+def keep_from_compiler(function: Callable[..., Any], callees_too: bool = True) -> None:
+    """Inside a compiled region, torch.compile would otherwise compile our own bookkeeping."""
+    frames = _need("_C._dynamo.eval_frame")
+    below = frames._FrameAction.SKIP if callees_too else frames._FrameAction.DEFAULT
+    strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, below)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+def uncompiled(function: Function) -> Function:
+    keep_from_compiler(function)
+    return function
 
 
 def remove_mode(mode: Any) -> int | None:
@@ -116,6 +131,19 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
         return tensor.untyped_storage()
     except RuntimeError:
         return None
+
+
+def grad_fn_of(tensor: torch.Tensor) -> Node:
+    """None for a view that autograd can no longer rebuild, where merely asking raises."""
+    try:
+        return tensor.grad_fn
+    except RuntimeError:
+        return None
+
+
+def shape_of(tensor: torch.Tensor) -> tuple[int, ...]:
+    """A lazy module's parameter refuses `.shape`, and a nested tensor has none."""
+    return () if tensor.is_nested else tuple(torch.Tensor.size(tensor))
 
 
 def known_version(tensor: torch.Tensor) -> int:
@@ -191,8 +219,8 @@ def members_of(module: torch.nn.Module) -> dict[str, Any]:
     state = vars(module)
     members = {name: value for name, value in state.items() if not name.startswith("_")}
     for table in ("_parameters", "_buffers", "_modules"):
-        if isinstance(state.get(table), dict):
-            members.update(state[table])
+        if table in state:
+            members.update(state[table].items())
     return members
 
 

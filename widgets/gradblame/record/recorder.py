@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
-
 from gradblame.model.events import Event, Unwatched
 from gradblame.record import private
 from gradblame.record.backward import Backwards, Request
@@ -21,6 +19,7 @@ from gradblame.record.leaves import Leaves
 from gradblame.record.mode import Mode
 from gradblame.record.numpy_aliases import NumpyAliases
 from gradblame.record.operations import FUNCTORCH_NOTE, Operations
+from gradblame.record.sources import Sources
 from gradblame.record.state import State
 from gradblame.record.steps import Steps
 from gradblame.record.writes import Writes
@@ -31,6 +30,7 @@ Result = TypeVar("Result")
 RECORDERS: dict[int, Recorder] = {}
 
 
+@private.uncompiled
 def active() -> Recorder | None:
     """This thread's recorder. An accelerator's backward thread works for the one that called it."""
     recorder = RECORDERS.get(threading.get_ident())
@@ -40,10 +40,10 @@ def active() -> Recorder | None:
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, sources: Sources) -> None:
         self.listeners: dict[Listener, bool] = {}
         """Each with whether it wants deep watching."""
-        self.state = state = State(self._emit)
+        self.state = state = State(self._emit, sources)
         self.mode = Mode()
         self.writes = Writes(state)
         self.leaves = Leaves(state)
@@ -84,6 +84,7 @@ class Recorder:
     def tensor_maps(self) -> tuple[Any, ...]:
         return self.leaves.known, self.state.aliases, self.cuts.traces, self.cuts.frozen
 
+    @private.uncompiled
     def guard(self, work: Callable[..., Result], *args: Any) -> Result | None:
         """Do some of our own work, so that it can neither be observed nor fail the user's run."""
         if self.mode.operations is None:
@@ -116,6 +117,7 @@ class Recorder:
         finally:
             private.restore_mode(self.mode, depth)
 
+    @private.uncompiled
     def run_backward(
         self,
         engine: Callable[..., Any],
@@ -123,8 +125,8 @@ class Recorder:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Any:
-        if private.in_functorch() or torch.compiler.is_compiling():
-            self.state.note(FUNCTORCH_NOTE if private.in_functorch() else COMPILE_NOTE)
+        if private.in_functorch():
+            self.state.note(FUNCTORCH_NOTE)
             return engine(outputs, *args, **kwargs)
         run = self.guard(self._before_backward, outputs, args, kwargs)
         result, failure = None, None
@@ -157,9 +159,3 @@ class Recorder:
     def _emit(self, event: Event) -> None:
         for listener in tuple(self.listeners):
             listener(event)
-
-
-COMPILE_NOTE = (
-    "Code under `torch.compile` or TorchScript is not watched inside: its lines are unknown, and "
-    "so are its writes."
-)

@@ -71,28 +71,29 @@ class SilentCheck:
         self, tensor: torch.Tensor, writes: list[WriteRecord]
     ) -> tuple[torch.Tensor | None, WriteRecord] | None:
         """The value that was saved, if there is a copy, and the write that changed it."""
-        if rebinding := next((w for w in writes if w.rebound == id(tensor)), None):
-            writes = [rebinding]
-            if rebinding.earlier is not None:
-                unchanged = same_bits(rebinding.earlier, tensor)
-                return None if unchanged else (rebinding.earlier, rebinding)
-        else:
-            region = Region.of(tensor)
-            writes = [w for w in writes if w.rebound is None and w.touches(region)]
-        uncopied = next((w for w in writes if w.earlier is None), None)
+        if rebindings := [write for write in writes if write.rebound == id(tensor)]:
+            first = rebindings[0]
+            same = [same_bits(w.earlier, tensor) for w in rebindings if w.earlier is not None]
+            if first.earlier is not None:
+                return None if same[0] else (first.earlier, first)
+            return self._without_copy(first, drifting=len(same) > 1 and not any(same))
+        region = Region.of(tensor)
+        writes = [write for write in writes if write.rebound is None and write.touches(region)]
+        uncopied = next((write for write in writes if write.earlier is None), None)
         undone = undo(tensor, writes) if any(w.earlier is not None for w in writes) else None
-        if uncopied is None or (undone and undone[1].time < uncopied.time):
-            return undone
-        if uncopied.cause in ("step", "fused") or uncopied.place.call.startswith(_ARITHMETIC):
-            return None, uncopied
-        if undone is None:
-            site = self._state.stacks.site(uncopied.place)
-            self._state.note(
-                f"{site or 'Some line'} wrote to a saved tensor without moving its version. No "
-                "copy was kept, so whether a value changed is unknown."
-                + ("" if self._state.deep else " `watch(deep=True)` keeps more copies.")
-            )
-        return undone
+        if uncopied is None or (undone and undone.drifting and undone.culprit.time < uncopied.time):
+            return undone and undone[:2]
+        return self._without_copy(uncopied, drifting=undone is not None and undone.drifting)
+
+    def _without_copy(self, write: WriteRecord, drifting: bool) -> tuple[None, WriteRecord] | None:
+        if drifting or write.cause in ("step", "fused") or write.place.call.startswith(_ARITHMETIC):
+            return None, write
+        self._state.note(
+            f"{self._state.stacks.site(write.place) or 'Some line'} wrote to a saved tensor without "
+            "moving its version. No copy was kept, so whether a value changed is unknown."
+            + ("" if self._state.deep else " `watch(deep=True)` keeps larger copies.")
+        )
+        return None
 
     def _confirm(
         self,

@@ -34,7 +34,7 @@ class Facts:
     def of(cls, tensor: torch.Tensor, state: State) -> Facts:
         base = private.base_of(tensor)
         return cls(
-            () if tensor.is_nested else tuple(tensor.shape),
+            private.shape_of(tensor),
             tensor.dtype,
             tensor.device,
             tensor.requires_grad,

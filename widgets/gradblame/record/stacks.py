@@ -21,6 +21,7 @@ Position = tuple[CodeType, int]
 
 _MOST_PLACES = 20_000
 _MOST_CALLERS = 12
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
 _USER, _PACKAGE = Owner.USER, Owner.PACKAGE
 _MODULE_CALL, _FUNCTION_APPLY = private.MODULE_CALL, private.FUNCTION_APPLY
 
@@ -57,8 +58,8 @@ def span_of(position: Position) -> Span:
 
 
 class Stacks:
-    def __init__(self) -> None:
-        self.sources = Sources()
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
         self._places: dict[tuple[Any, ...], Place] = {}
 
     def here(self, call: str, whole: bool = True, frame: FrameType | None = None) -> Place:
@@ -105,14 +106,21 @@ class Stacks:
         if not place.frames:
             return None
         if place.site is None:
-            nearest, *callers = (
-                self.site_at(position[0], span_of(position))
-                for position in place.frames[: _MOST_CALLERS + 1]
-            )
+            nearest, *callers = self._sites_of(place.frames[: _MOST_CALLERS + 1])
             place.site = replace(nearest, callers=tuple(callers), inside=_inside(place, ""))
         if module_path and place.module_below:
             return replace(place.site, inside=_inside(place, module_path))
         return place.site
+
+    def _sites_of(self, frames: tuple[Position, ...]) -> list[Site]:
+        """Python 3.11 gives a comprehension a frame, where later releases and users see none."""
+        sites: list[Site] = []
+        for position in frames:
+            site = self.site_at(position[0], span_of(position))
+            if sites and sites[-1].function in _COMPREHENSIONS:
+                site = replace(sites.pop(), function=site.function)
+            sites.append(site)
+        return sites
 
     def site_at(self, code: CodeType, span: Span) -> Site:
         syntax = self.sources.syntax(code.co_filename)

@@ -12,6 +12,7 @@ from gradblame.model.events import Event, Unwatched
 from gradblame.record import private
 from gradblame.record.history import History
 from gradblame.record.memory import Memories
+from gradblame.record.sources import Sources
 from gradblame.record.stacks import Stacks
 from gradblame.record.tensor_map import TensorMap
 
@@ -24,10 +25,10 @@ class Alias(NamedTuple):
 
 
 class State:
-    def __init__(self, emit: Callable[[Event], None]) -> None:
+    def __init__(self, emit: Callable[[Event], None], sources: Sources) -> None:
         self.emit = emit
         self.deep = False
-        self.stacks = Stacks()
+        self.stacks = Stacks(sources)
         self.history = History(self.stacks, self.note)
         self.memories = Memories()
         self.aliases: TensorMap[Alias] = TensorMap()

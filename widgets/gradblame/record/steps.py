@@ -99,12 +99,12 @@ class Steps:
     def _report(self, optimizer: Optimizer, place: Place) -> None:
         parameters, leaves = parameters_of(optimizer), self._leaves
         leaves.note_optimized(parameters)
+        leaves.name(parameters)
         leaves.find_cleared(parameters)
-        applied = tuple(leaves.key_of(p) for p in parameters if p.grad is not None)
+        applied = leaves.note_applied(parameters)
         starved = []
         if len(applied) < len(parameters):
             starved = [p for p in parameters if p.grad is None and p.requires_grad]
-            leaves.name(starved)
         site = self._state.stacks.site(place)
         without = tuple(map(leaves.key_of, starved))
         self._state.emit(Stepped(self._key_of(optimizer), site, applied, without))

@@ -96,6 +96,8 @@ class Syntax:
         node: ast.AST | None = self.node_at(span)
         if isinstance(node, ast.AugAssign):
             node = node.target
+            if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Name):
+                return _name(node)  # `levels[k]` may well be an item of a list
         while isinstance(node, ast.Call) and getattr(node.func, "attr", "").endswith("_"):
             assert isinstance(node.func, ast.Attribute)
             receiver = node.func.value

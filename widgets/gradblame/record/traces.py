@@ -32,15 +32,21 @@ class Crossing(NamedTuple):
     time: int
     born: int
     """The sequence number of the value's node."""
+    size: int = 0
     stands_for: tuple[int, ...] = ()
-    """For a scalar, the nodes that can still carry its gradient: itself, or what it corrects."""
+    """The nodes that can still carry the value's gradient: its own, or that of what it corrects."""
+    direct: bool = True
+    """False once the value has rejoined a graph that was cut in its turn."""
 
 
 class Term(NamedTuple):
-    """A constant that was added to a scalar with a graph."""
+    """A constant that was added to a value with a graph."""
 
-    crossing: Crossing
+    crossings: tuple[Crossing, ...]
     added: Place
+    size: int
+    linear: bool = True
+    """Whether the sum has only been scaled and summed since."""
 
 
 class Trace(NamedTuple):
@@ -60,6 +66,6 @@ def joined(one: tuple[Crossing, ...], other: tuple[Crossing, ...]) -> tuple[Cros
     for crossing in other:
         known = latest.setdefault(crossing.point, crossing)
         if known is not crossing:
-            newer = crossing if crossing.time > known.time else known
+            newer = crossing if crossing.time >= known.time else known
             latest[crossing.point] = newer._replace(leaves=known.leaves | crossing.leaves)
     return tuple(latest.values())[-_MOST_CROSSINGS:]

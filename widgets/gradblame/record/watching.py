@@ -8,19 +8,20 @@ from contextlib import ExitStack
 
 from gradblame.record import patches, private
 from gradblame.record.recorder import RECORDERS, Listener, Recorder
+from gradblame.record.sources import Sources
 
 _lock = threading.Lock()
 _patches = ExitStack()
 
 
-def start(listener: Listener, deep: bool) -> Recorder:
+def start(listener: Listener, deep: bool, sources: Sources) -> Recorder:
     private.check_nodes()
     thread = threading.get_ident()
     with _lock:
         if not RECORDERS:
             _patches.enter_context(patches.install())
         if thread not in RECORDERS:
-            RECORDERS[thread] = Recorder()
+            RECORDERS[thread] = Recorder(sources)
             private.push_mode(RECORDERS[thread].mode)
     RECORDERS[thread].add(listener, deep)
     return RECORDERS[thread]

@@ -71,6 +71,13 @@ class Writes:
         cause, unseen = ("fused", "fused=True") if fused else (cause, "")
         return Target(tensor, memory, private.version_of(tensor), cause, unseen, region)
 
+    def expect_broadcast(self, tensors: list[torch.Tensor]) -> list[Target]:
+        """Recent releases of torch set the versions back afterwards, which makes it silent."""
+        targets = [target for tensor in tensors if (target := self.target(tensor, "broadcast"))]
+        for target in targets:
+            target.memory.delicate = True
+        return [self._with_copy(target, target.tensor) for target in targets]
+
     def _with_copy(self, target: Target, part: torch.Tensor) -> Target:
         region = Region.of(part)
         return target._replace(region=region, earlier=self.copies.of_bytes(part, region))

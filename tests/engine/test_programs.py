@@ -1,0 +1,39 @@
+"""Small programs, a file for each kind. Comments mark the guilty line and the saving line."""
+
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from gradblame.model.finding import Kind
+from support.watched import programs, run
+
+FOLDER = Path(__file__).parent / "programs"
+FAULTY = [
+    pytest.param(kind, *program.values, deep, id=f"{kind}: {program.id} ({level})")
+    for kind in get_args(Kind)
+    for program in programs(FOLDER / f"{kind}.txt")
+    for level, deep in (("deep", True), ("light", False))
+    if deep or not program.id.startswith("deep:")
+]
+
+
+@pytest.mark.parametrize(("kind", "text", "deep"), FAULTY)
+def test_the_one_fault_is_blamed(kind, text, deep):
+    watched = run(text, deep)
+    seen = [(found.kind, found.blame and found.blame.line) for found in watched.findings]
+    assert seen == [(kind, watched.line("blame"))]
+    assert watched.line("saved") in (None, getattr(watched.findings[0].saved, "line", 0))
+    unwatched = run(text, watch=False)
+    assert (watched.error is None) == (unwatched.error is None)
+    assert str(watched.error) == str(unwatched.error)
+
+
+@pytest.mark.parametrize("deep", [True, False], ids=["deep", "light"])
+@pytest.mark.parametrize("text", programs(FOLDER / "correct.txt"))
+def test_a_correct_program_is_quiet_and_undisturbed(text, deep):
+    text += "print(torch.rand(1).item())\n"
+    watched = run(text, deep)
+    assert watched.error is None
+    assert [found.title for found in watched.findings] == []
+    assert watched.output == run(text, watch=False).output
