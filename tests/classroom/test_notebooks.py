@@ -44,7 +44,9 @@ def test_every_exercise_has_staged_hints_and_an_explanation_that_only_the_soluti
     for sheet in all_sheets():
         exercises, solutions = (
             "\n".join(cell.source for cell in nbformat.read(path, 4).cells)
-            for path in (COURSE / part / f"{sheet.name}.ipynb" for part in ("exercises", "solutions"))
+            for path in (
+                COURSE / part / f"{sheet.name}.ipynb" for part in ("exercises", "solutions")
+            )
         )
         for exercise in sheet.exercises:
             assert len(exercise.hints) >= 2

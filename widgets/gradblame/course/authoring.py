@@ -68,6 +68,7 @@ def _notebook(sheet: SheetSource, solved: bool) -> bytes:
         cells.extend((_solved_cells if solved else _open_cells)(exercise, number))
     cells.append(_prose("end", "## Your progress"))
     cells.append(new_code_cell("sheet.progress()", id="progress"))
+    cells.append(_prose("back", "[Back to the index](../index.ipynb)"))
     text: str = nbformat.writes(new_notebook(cells=cells, metadata=_METADATA))
     return f"{text}\n".encode()
 
@@ -103,7 +104,7 @@ def _solved_cells(exercise: Exercise, number: int) -> Iterator[NotebookNode]:
 
 
 def _change(starter: str, program: str) -> str:
-    diff = unified_diff(starter.splitlines(), program.splitlines(), n=1, lineterm="")
+    diff = unified_diff(starter.splitlines(), program.splitlines(), n=2, lineterm="")
     return "\n".join("..." if line.startswith("@@") else line for line in list(diff)[3:])
 
 

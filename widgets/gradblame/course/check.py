@@ -13,10 +13,10 @@ from typing import Literal
 from msgspec import Struct
 
 from gradblame.course.catalog import Exercise
-from gradblame.course.reasons import distance, why_not
+from gradblame.course.reasons import why_not, why_passed
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
-from gradblame.model.judgement import Judgement
+from gradblame.model.judgement import Comparison, Judgement
 from gradblame.model.site import Source
 from gradblame.program import Program, cells_program
 from gradblame.trial import Judge, Limits
@@ -51,16 +51,16 @@ class Checker:
         """Raises only where the exercise itself is broken. `cell` names the answer in sites."""
         program = _program(answer, cell)
         if not exercise.solutions:
-            return _provisional(self._judge(exercise.starter).judge(program))
+            return _provisional(self._judge(exercise.starter).judge(program), answer)
         judgements = []
         for solution in exercise.solved():
             judgement = self._sound_judge(exercise, solution).judge(program)
-            if judgement.verdict == "verified":
-                return Result("passed", "Its gradients and updates equal a right solution's.")
+            if judgement.verdict == "verified" or _only_looks_at_more(judgement):
+                return Result("passed", why_passed(answer, exercise.starter))
             judgements.append(judgement)
             if _fails_by_itself(judgement):
                 break
-        return _failed(min(judgements, key=distance))
+        return _failed(judgements[0], answer)
 
     def cancel(self) -> None:
         with self._lock:
@@ -88,20 +88,36 @@ def _program(text: str, cell: str) -> Program:
     return cells_program([Source(cell, "\n" + _IGNORE.sub(r"\1 ", text))])
 
 
+def _only_looks_at_more(judgement: Judgement) -> bool:
+    """To a trial, printing an input's `.grad` is one more use of it. Here it is only debugging."""
+    comparisons = judgement.comparisons
+    trained = {each.network for each in comparisons if each.quantity == "update"}
+
+    def is_extra(each: Comparison) -> bool:
+        more = each.difference == 0 and len(each.edit_norms) > len(each.reference_norms)
+        is_untrained = each.quantity == "gradient" and each.network not in trained
+        return is_untrained and (each.outcome == "new" or more)
+
+    same = [each for each in comparisons if each.outcome == "same"]
+    rest_is_extra = all(is_extra(each) for each in comparisons if each not in same)
+    return judgement.verdict == "changed" and bool(same) and rest_is_extra
+
+
 def _fails_by_itself(judgement: Judgement) -> bool:
     """Then no other solution needs to be tried."""
     run = judgement.diagnosis
     return judgement.verdict == "failing" or run is None or bool(run.findings)
 
 
-def _failed(judgement: Judgement) -> Result:
+def _failed(judgement: Judgement, answer: str) -> Result:
     ended = judgement.verdict != "unchecked"
-    return Result("failed", why_not(judgement), judgement.error, judgement.diagnosis, ended)
+    reason = why_not(judgement, answer)
+    return Result("failed", reason, judgement.error, judgement.diagnosis, ended)
 
 
-def _provisional(judgement: Judgement) -> Result:
+def _provisional(judgement: Judgement, answer: str) -> Result:
     if judgement.verdict == "verified":
         return Result("passed", f"{_LIKE_STARTER} {_WITHHELD}")
     if judgement.verdict == "changed":
         return Result("undecided", f"{_UNLIKE_STARTER} {_WITHHELD}")
-    return _failed(judgement)
+    return _failed(judgement, answer)

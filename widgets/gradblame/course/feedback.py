@@ -51,8 +51,8 @@ class Feedback:
     def __repr__(self) -> str:
         return re.sub(r"\*\*|`{3,}\w*\n|\n`{3,}|^> ?", "", self.markdown, flags=re.MULTILINE)
 
-    def _repr_markdown_(self) -> tuple[str, dict[str, Any]]:
-        return self.markdown, progress_record(self.exercise, self.passed)
+    def _repr_mimebundle_(self, **_options: object) -> tuple[dict[str, str], dict[str, Any]]:
+        return {"text/markdown": self.markdown}, progress_record(self.exercise, self.passed)
 
 
 def feedback_on(exercise: Exercise, program: str, result: Result, progress: Progress) -> Feedback:
@@ -64,7 +64,7 @@ def feedback_on(exercise: Exercise, program: str, result: Result, progress: Prog
         graph = graph if named else None
     passed = result.status == "passed"
     verdict = f"**{_HEADINGS[result.status]}** {result.reason}"
-    after = [exercise.explanation.strip(), f"**{progress!r}**"] if passed else [advice]
+    after = [exercise.explanation.strip(), f"That makes {progress!r}"] if passed else [advice]
     quoted = textwrap.indent("\n\n".join(filter(None, [verdict, *after])), "> ", lambda _: True)
     markdown = f"{_fenced(result.error)}\n\n{quoted}" if result.error else quoted
     return Feedback(exercise.id, passed, result.reason, markdown, result.ended, graph)
@@ -83,19 +83,19 @@ def _on_the_guess(marked: Sequence[int], findings: Sequence[Finding]) -> tuple[b
     if len(marked) > 1:
         return False, "Mark only one line `# guilty`."
     line = marked[0] + 1  # a site counts the magic's line
-    if _among(line, (finding.blame for finding in findings)):
+    blamed = [finding.blame for finding in findings if finding.blame]
+    if _among(line, blamed):
         return True, "**That is the guilty line.** Now fix the program."
-    if _among(line, (finding.needed for finding in findings)):
-        return (
-            False,
-            "The line that you marked meets the fault, but did not cause it. Look earlier.",
-        )
-    if _among(line, (finding.saved for finding in findings)):
-        return False, "The line that you marked saves a tensor for backward. Which line spoils it?"
-    return False, "The line that you marked is not to blame for the fault that is there now."
+    near_misses: dict[str, list[Site | None]] = {
+        "leads to the guilty line. Look inside what it calls.": [
+            caller for site in blamed for caller in site.callers
+        ],
+        "meets the fault, but did not cause it.": [finding.needed for finding in findings],
+        "saves a tensor for backward. Which line spoils it?": [each.saved for each in findings],
+    }
+    near = (reply for reply, sites in near_misses.items() if _among(line, sites))
+    return False, f"The line that you marked {next(near, 'is not to blame for the present fault.')}"
 
 
 def _among(line: int, sites: Iterable[Site | None]) -> bool:
-    """The call of a helper counts as well as the line inside it."""
-    places = (place for site in sites if site for place in (site, *site.callers))
-    return any(place.line <= line <= (place.end_line or place.line) for place in places)
+    return any(site.line <= line <= (site.end_line or site.line) for site in sites if site)

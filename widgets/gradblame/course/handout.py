@@ -56,7 +56,7 @@ def open_lab(folder: Path, options: Sequence[str] = ()) -> bool:
         from jupyterlab.labapp import LabApp
     except ModuleNotFoundError:
         return False
-    LabApp.launch_instance(
+    LabApp.launch_instance(  # type: ignore[no-untyped-call]
         [
             f"--ServerApp.root_dir={folder.resolve()}",
             f"--LabApp.default_url=/lab/tree/{INDEX}",

@@ -8,6 +8,7 @@ mistake without figures, so that an instructor's summary can count it.
 from __future__ import annotations
 
 import math
+import re
 
 from gradblame.model.finding import Finding
 from gradblame.model.judgement import Comparison, Judgement
@@ -38,17 +39,22 @@ _HOW = {
     ("stray-gradient", "foreign"): "An optimizer applies the gradient of another loss.",
     ("stray-gradient", "piles-up"): "It piles up in a network that is not being trained.",
 }
+_DATA = re.compile(r"\.data\b")
+_DATA_HARMLESS = "`.data` does no harm here, but `detach()` and `no_grad` keep the version check."
+_DATA_UNSEEN = "Whatever goes through `.data` is missing from the graph."
+_PASSED = "It has no fault, and its gradients equal those of a right solution."
 _ALONE = "The cell is checked alone, so it must define everything that it uses."
 
 
-def why_not(judgement: Judgement) -> str:
+def why_not(judgement: Judgement, answer: str) -> str:
     run = judgement.diagnosis
     findings = run.findings if run else ()
     if judgement.verdict == "failing" and _is_raised(findings, judgement.error):
         return f"PyTorch raises an error: {_RAISED.get(findings[0].kind, findings[0].kind)}."
     if judgement.verdict in ("failing", "unchecked") or run is None:
         advice = f" {_ALONE}" if "NameError" in judgement.reason else ""
-        return judgement.reason.replace("edited program", "program", 1) + advice
+        reason = judgement.reason.replace("edited program", "program", 1)
+        return re.sub(r"at cell \d+:(\d+)", r"at line \1 of the cell", reason) + advice
     if findings:
         return _standing(findings[0])
     if not run.backward_calls:
@@ -56,16 +62,14 @@ def why_not(judgement: Judgement) -> str:
             "The program never calls `backward()`. With no gradient there is nothing to get right."
         )
     differences = [each for each in judgement.comparisons if each.outcome != "same"]
-    return _difference(min(differences, key=_rank)) if differences else judgement.reason
+    reason = _difference(min(differences, key=_rank)) if differences else judgement.reason
+    return f"{reason} {_DATA_UNSEEN}" if _DATA.search(answer) else reason
 
 
-def distance(judgement: Judgement) -> float:
-    """How far an answer is from one solution. It is told about the nearest."""
-    return sum(
-        1.0 if each.difference is None else each.difference
-        for each in judgement.comparisons
-        if each.outcome != "same"
-    )
+def why_passed(answer: str, starter: str) -> str:
+    """The text is read only for this advice. It never decides anything."""
+    brought_in = len(_DATA.findall(answer)) > len(_DATA.findall(starter))
+    return f"{_PASSED} {_DATA_HARMLESS}" if brought_in else _PASSED
 
 
 def _is_raised(findings: tuple[Finding, ...], traceback: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from gradblame.course.check import Checker
 from gradblame.course.feedback import Feedback, Progress, feedback_on
 from gradblame.course.stored import MAGIC, saved_progress
 from gradblame.model.errors import GradblameError
-from gradblame.program import python_of
+from gradblame.program import lines, python_of
 from gradblame.trial import warm_up
 
 
@@ -35,7 +36,7 @@ class Sheet:
         # A cell that was pasted in from another sheet works too.
         self._known = {each.id: each for own in (*installed.values(), self._own) for each in own}
         self._checker = Checker()
-        self._shell = get_ipython()
+        self._shell: Any = get_ipython()
         self._passed: dict[str, bool] = {}
         self._tables: list[Any] = []
         if self._shell:
@@ -89,8 +90,10 @@ class Sheet:
 def _run(program: str, cell: str) -> dict[str, Any]:
     """Run it here too, for its prints and its variables. The feedback has its error, if any."""
     variables: dict[str, Any] = {"__name__": "__main__"}
+    text, file = "\n" + python_of(program), f"<{cell}>"
+    linecache.cache[file] = (len(text), None, lines.split(text), file)  # anomaly mode quotes it
     with suppress(Exception, SystemExit):
-        exec(compile("\n" + python_of(program), f"<{cell}>", "exec", dont_inherit=True), variables)
+        exec(compile(text, file, "exec", dont_inherit=True), variables)
     return {name: value for name, value in variables.items() if name != "sheet"}
 
 

@@ -1,0 +1,118 @@
+"""What a learner sees, in a real kernel."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from gradblame.course import Sheet
+from gradblame.course.catalog import course_sheets
+from gradblame.course.stored import answer_cell, saved_progress
+from gradblame.model.errors import GradblameError
+from support.kernel import running_kernel
+
+SAVED = Path(__file__).with_name("saved-with-0.1.ipynb")
+EXERCISES = {exercise.id: exercise for sheet in course_sheets() for exercise in sheet.exercises}
+SET_UP = 'from gradblame.course import Sheet\nsheet = Sheet("1-overwritten")\nsheet.progress()'
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    with running_kernel(sys.executable, tmp_path_factory.mktemp("learner")) as kernel:
+        yield kernel
+
+
+@pytest.fixture
+def kernel(started):
+    assert not started.run(SET_UP).error
+    return started
+
+
+def attempt(kernel, name, *edits):
+    executed = kernel.run(answer_cell(name, EXERCISES[name].edited(edits)))
+    assert not executed.error, executed.text  # or "Run all" would stop here
+    return executed
+
+
+def has_graph(executed):
+    return any("application/vnd.jupyter.widget-view+json" in each for each in executed.displays)
+
+
+def test_a_starter_shows_pytorchs_error_and_the_graph(kernel):
+    executed = attempt(kernel, "softplus")
+    assert "RuntimeError: one of the variables needed" in executed.text
+    assert "✗ Not yet." in executed.text
+    assert has_graph(executed)
+    assert f"cell {kernel.run('len(In) - 2').text.strip()}:6" in executed.text
+
+
+def test_a_fix_shows_its_prints_the_explanation_and_the_progress(kernel):
+    text = attempt(kernel, "softplus", ("y += 1", "y = 1 + y")).text
+    assert text.startswith("tensor([0.2689, 0.5000, 0.8808])\n✓ Passed.")
+    assert "`exp` saves its own output" in text
+    assert "1 of 6 passed" in text
+    assert kernel.run("y._version").text == "0\n"
+
+    attempt(kernel, "softplus")
+    assert kernel.run("sheet.progress()").text.startswith("0 of 6 passed")
+
+
+@pytest.mark.parametrize(
+    ("lines", "reply", "opens"),
+    [
+        ([], "end the line that you blame with `# guilty`", False),
+        (["out = self.first(x)"], "is not to blame", False),
+        (["target).square().mean()"], "Look inside what it calls", False),
+        (["loss.backward()"], "meets the fault, but did not cause it", False),
+        (["self.second(out)\n        out.relu_()"], "saves a tensor for backward", False),
+        (["out += x", "loss.backward()"], "Mark only one line", False),
+        (["out += x"], "That is the guilty line", True),
+    ],
+)
+def test_the_graph_stays_closed_until_the_line_is_named(kernel, lines, reply, opens):
+    executed = attempt(kernel, "skip-connection", *((line, f"{line}  # guilty") for line in lines))
+    assert reply in executed.text
+    assert has_graph(executed) == opens
+    assert ("out += x" in executed.text) == opens
+
+
+def test_anomaly_mode_works_in_an_answer(kernel):
+    detect = "with torch.autograd.detect_anomaly():\n    x.exp().add_(1).sum().backward()\ny = x"
+    text = attempt(kernel, "softplus", ("y = x", detect)).text
+    assert "x.exp().add_(1)" in text.partition("Traceback of forward call")[2].partition("Runt")[0]
+
+
+def test_a_cell_that_never_ends_does_not_hang_the_kernel(kernel):
+    executed = attempt(kernel, "softplus", ("y += 1", "while True: pass"))
+    assert "was still running" in executed.text
+
+
+def test_a_mistyped_name_lists_the_right_ones(kernel):
+    executed = kernel.run("%%exercise softpluss\npass")
+    assert "This sheet has: softplus, residuals" in executed.text
+    assert "Traceback" not in executed.text
+
+
+def test_progress_saved_with_release_0_1_is_picked_up(kernel):
+    kernel.run(f"__vsc_ipynb_file__ = {str(SAVED)!r}")
+    try:
+        assert kernel.run(SET_UP).text.startswith("2 of 6 passed")
+    finally:
+        kernel.run("del __vsc_ipynb_file__")
+
+
+@pytest.mark.parametrize("outputs", [None, 7, ["text"], [{"metadata": {"gradblame": 1}}]])
+def test_damaged_outputs_are_no_progress(tmp_path, outputs):
+    cell = {"cell_type": "code", "source": "", "outputs": outputs}
+    (tmp_path / "a.ipynb").write_text(json.dumps({"cells": [cell]}))
+    assert saved_progress(tmp_path / "a.ipynb") == {}
+
+
+def test_a_check_needs_no_notebook():
+    sheet = Sheet("1-overwritten")
+    assert sheet.check("softplus", EXERCISES["softplus"].solved()[0]).passed
+    refused = sheet.check("softplus", EXERCISES["softplus"].edited([("y +=", "y.data +=")]))
+    assert (refused.passed, "`.data` hides" in refused.reason) == (False, True)
+    with pytest.raises(GradblameError, match="There are: 1-overwritten"):
+        Sheet("overwritten")
