@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from gradblame.session import explain_tensor
+from gradblame.session import explain_error, explain_tensor
 from gradblame.view.changes import compare
 from gradblame.view.culprits import CULPRIT
 from gradblame.view.page import pages_of
@@ -118,3 +118,20 @@ def test_a_hidden_fault_is_never_called_mended():
     _, [after] = compare(subjects_of(diagnose(EXP))[0], edited)
     assert after.finding.kind == "silent-overwrite"
     assert "mended" not in after.tags.values()
+
+
+def test_what_an_ordinary_backward_freed_is_not_drawn_as_broken():
+    hidden = torch.ones(3, requires_grad=True).exp()
+    hidden.detach().add_(0)
+    loss = torch.ones(3, requires_grad=True).sin().add(hidden).square().sum()
+    with pytest.raises(RuntimeError, match="inplace") as raised:
+        loss.backward()
+    scene = stage(subjects_of(explain_error(raised.value))[0])
+    rows = [row for box in scene.boxes.values() for row in box.rows if row.slot]
+    assert {(row.remark, row.broken) for row in rows} >= {("freed", False)}
+    assert [row.remark for row in rows if row.broken] == ["saved v0 · now v1"]
+
+
+def test_the_value_of_a_refused_write_flows_into_the_guilty_line():
+    scene = stage(subjects_of(case("leaf-encoder-states-table"))[0])
+    assert [link.kind for link in scene.links.values() if link.head == CULPRIT] == ["flow"]

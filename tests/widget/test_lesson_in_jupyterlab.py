@@ -112,7 +112,8 @@ def test_a_network_that_stopped_learning_shows_in_the_chart(widget):
     [
         ("def broken(:", "SyntaxError"),
         ("1 / 0", "ZeroDivisionError"),
-        ("exit()", "exit"),
+        ("exit()", "calls exit"),
+        ("while True: pass", "never ends"),
         ("import os, psutil; psutil.Process(os.getpid()).kill()", "ended from outside"),
     ],
 )
@@ -120,7 +121,7 @@ def test_a_bad_edit_gets_a_message_and_loses_nothing(widget, code, message):
     text = editor(widget).input_value().replace("\n", f"\n{code}\n", 1)
     word, card = apply_text(widget, text)
     assert word not in ("verified", "changed")
-    assert message in card.replace(code, "")
+    assert message in card
     expect(editor(widget)).to_have_value(text)
     press(widget, "Update the actor first")
     assert verdict(widget)[0] == "verified"

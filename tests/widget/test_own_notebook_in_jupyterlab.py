@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from support.browser import browser, page  # noqa: F401
 from support.lab import lab  # noqa: F401
-from support.widget import DRAWN, broken_edges, press, serious_violations, verdict
+from support.widget import DRAWN, broken_edges, editor, press, serious_violations, verdict
 
 pytestmark = pytest.mark.browser
 
@@ -64,6 +64,7 @@ def test_a_verified_fix_goes_into_an_unseeded_agents_cell(lab, page):
     lab.open(page, lab.write("cartpole.ipynb", *CARTPOLE))
     lab.run_all(page)
     widget = page.locator(DRAWN)
+    assert editor(widget).input_value() == CARTPOLE[3]
     fix = first_verified_fix(widget)
     assert serious_violations(widget) == []
     press(fix, "Show its graph")
@@ -122,4 +123,4 @@ def test_ten_widgets_keep_to_themselves_even_without_a_kernel(lab, page):
         arg=[canvas.element_handle(), top],
     )
     press(widgets.nth(3), "Find fixes")
-    expect(widgets.nth(3).locator(".gb-status")).to_contain_text("Waiting for the kernel")
+    expect(widgets.nth(3).locator(".gb-status")).to_contain_text("has stopped")

@@ -31,6 +31,8 @@ def add_culprits(subject: Subject, scene: Scene) -> None:
     _add_marks(subject, scene)
     if not scene.focus:
         _add_outsider(subject.finding, scene)
+    if not subject.graph.backwards and any(write.refused for write in subject.graph.writes):
+        _add_written_values(subject, scene)
     deeds = [link for link in scene.links.values() if link.tail == CULPRIT]
     for link in deeds[(len(deeds) + 1) // 2 :]:
         link.upward = True
@@ -59,6 +61,14 @@ def _add_marks(subject: Subject, scene: Scene) -> None:
         if box not in (linked if ends else linked[:1]) and scene.boxes[box].kind != "fold":
             scene.boxes[box].rows.append(Row(mark.label, broken=True))
             scene.focus.append([box])
+
+
+def _add_written_values(subject: Subject, scene: Scene) -> None:
+    """A refused write's graph has no loss. Its roots are the target and what was to be written."""
+    targets = {scene.box_of[mark.node] for mark in subject.marks}
+    for root in subject.graph.roots:
+        if scene.box_of[root] not in targets:
+            scene.join(Link(scene.box_of[root], CULPRIT))
 
 
 def _break(scene: Scene, link: Link) -> None:

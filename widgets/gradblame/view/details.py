@@ -84,7 +84,9 @@ class Inspector:
             )
         facts = [("state", status), *self._tensor(saved.tensor)]
         title = f"Saved as `{saved.slot}`: {words.saved_name(self._graph, saved)}"
-        return Section(title, _known(facts), why_saved(node), saved.state in words.BROKEN_STATES)
+        return Section(
+            title, _known(facts), why_saved(node), saved.state in self._subject.broken_states
+        )
 
     def _tensor(self, tensor: Tensor | None) -> Facts:
         if tensor is None:
@@ -108,7 +110,7 @@ class Inspector:
             f"`{words.saved_name(self._graph, saved)}`"
             for node in nodes
             for saved in node.saved
-            if saved.state in words.BROKEN_STATES
+            if saved.state in self._subject.broken_states
         )
         facts = [
             ("holds", box.rows[1].name),

@@ -114,7 +114,7 @@ class _Replay:
         unseen = {
             slot: saved
             for slot, saved in self.slots.items()
-            if saved.state in words.BROKEN_STATES
+            if saved.state in self.subject.broken_states
             and saved.write is None
             and (saved.state != "freed" or self.graph.nodes[slot[0]].freed_by is None)
         }

@@ -63,7 +63,7 @@ def _call_box(subject: Subject, span: Span, nodes: list[int]) -> Box:
             words.saved_name(graph, one),
             words.saved_status(one),
             "saved",
-            one.state in words.BROKEN_STATES,
+            one.state in subject.broken_states,
             (node, index),
         )
         for node in nodes
@@ -176,7 +176,7 @@ def _flag(subject: Subject, scene: Scene) -> None:
     marked = {mark.node for mark in subject.graph.marks}
     for box in scene.boxes.values():
         states = [saved.state for node in box.nodes for saved in nodes[node].saved]
-        faults = sum(state in words.BROKEN_STATES for state in states)
+        faults = sum(state in subject.broken_states for state in states)
         marks = len(marked.intersection(box.nodes))
         box.broken = bool(faults or marks)
         if box.kind == "fold" and box.broken:

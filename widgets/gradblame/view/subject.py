@@ -8,7 +8,7 @@ from functools import cached_property
 
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.finding import Finding
-from gradblame.model.graph import Graph, Mark
+from gradblame.model.graph import Graph, Mark, SavedState
 from gradblame.model.site import Site
 from gradblame.view import words
 from gradblame.view.calls import Calls
@@ -43,6 +43,13 @@ class Subject:
         """The modules that hold other modules."""
         paths = {node.module for node in self.graph.nodes}
         return {path[:at] for path in paths for at, char in enumerate(path) if char == "."}
+
+    @cached_property
+    def broken_states(self) -> tuple[SavedState, ...]:
+        """Any backward leaves freed values behind. They are a fault only if they were needed."""
+        needed = self.finding is not None and self.finding.kind == "freed-graph"
+        overwritten: tuple[SavedState, ...] = ("overwritten", "silent-overwrite")
+        return (*overwritten, "freed") if needed else overwritten
 
     @cached_property
     def stopped_at(self) -> int | None:

@@ -9,8 +9,6 @@ from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.graph import Graph, Node, Saved, Tensor
 from gradblame.model.site import Site
 
-BROKEN_STATES = ("overwritten", "silent-overwrite", "freed")
-
 _CALLS = {
     "__setitem__": "index assignment",
     "__getitem__": "index",

@@ -22,6 +22,7 @@ class DiagnosisWidget(anywidget.AnyWidget):
     """Shows a diagnosis. Given its `program`, it also judges edits and finds fixes.
 
     `file` is the cell that may be edited, and `edits` maps a label to that cell's whole new text.
+    Where no edits are offered, the editor opens on the cell with the guilty line instead.
     """
 
     _esm = assets.script()
@@ -31,6 +32,8 @@ class DiagnosisWidget(anywidget.AnyWidget):
     offer = traitlets.Dict().tag(sync=True)
     draft = traitlets.Unicode().tag(sync=True)
     """The editor's text. It is kept here so that it outlives a reload of the browser's page."""
+
+    _workbench: Workbench | None = None
 
     def __init__(
         self,
@@ -44,8 +47,9 @@ class DiagnosisWidget(anywidget.AnyWidget):
             "view": pages.view,
             "export": pages.export,
         }
-        self._workbench = None
         offer: dict[str, object] = {}
+        if program and not edits:
+            file = _guilty_file(diagnosis, program) or file
         text = program.text_of(file) if program and file else None
         if program:
             self._workbench = bench = Workbench(diagnosis, program, file, pages, self._announce)
@@ -66,7 +70,7 @@ class DiagnosisWidget(anywidget.AnyWidget):
         self.on_msg(self._receive)
 
     def close(self) -> None:
-        if getattr(self, "_workbench", None) and self._workbench:
+        if self._workbench:
             self._workbench.cancel()
         super().close()
 
@@ -86,3 +90,8 @@ class DiagnosisWidget(anywidget.AnyWidget):
 
     def _announce(self, progress: object) -> None:
         self.send({"progress": to_json(progress)})
+
+
+def _guilty_file(diagnosis: Diagnosis, program: Program) -> str | None:
+    blame = diagnosis.findings[0].blame if diagnosis.findings else None
+    return blame.file if blame and program.text_of(blame.file) is not None else None

@@ -114,7 +114,7 @@ class Workbench:
         return Search(structs.replace(fixes, diagnosis=None, candidates=()), suggestions)
 
     def _suggestion(self, candidate: Candidate) -> Suggestion:
-        cells = [cell.file for cell in self._program.cells]
+        cells = [cell.file for cell in self._program.cells if _has_python(cell.text)]
         changes = [
             Change(edit.file, self._program.text_of(edit.file) or "", edit.text, edit.file in cells)
             for edit in candidate.edits
@@ -134,3 +134,7 @@ class Workbench:
                 "To start afresh, rerun from the cell that builds the model."
             )
         return advice
+
+
+def _has_python(cell: str) -> bool:
+    return any(line.strip()[:1] not in "%!#" for line in cell.split("\n"))

@@ -9,6 +9,7 @@ export class Canvas {
   #view;
   #parts = new Map();
   #finals = [];
+  #timed = new Set(); // any other box, such as a leaf that no op uses, is there from the start
   #onPick;
 
   // `onPick(id, opens)`: a click or Enter opens a fold, while arriving by arrow key only inspects.
@@ -42,6 +43,7 @@ export class Canvas {
     const svg = svgOf(`<g>${view.svg}</g>`, "100%", "100%");
     const all = (selector) => [...svg.querySelectorAll(selector)];
     this.#view = view;
+    this.#timed = new Set(view.timeline.moments.flatMap((moment) => moment.active ?? []));
     this.#parts = new Map(all("[data-id]").map((part) => [part.dataset.id, part]));
     this.#finals = all(".gb-box, .gb-link, .gb-row").map((part) => ({
       part,
@@ -86,7 +88,7 @@ export class Canvas {
       const { id, slot } = part.dataset;
       const box = part.closest(".gb-box")?.dataset.id;
       const ends = id?.split(">") ?? [];
-      const unborn = ends.some((end) => !has("born", end));
+      const unborn = ends.some((end) => this.#timed.has(end) && !has("born", end));
       const early = part.matches(".gb-write[data-slot]") ? !has("broken", slot) : unborn;
       const stop = part.matches(".gb-stop") && !has("passed", box);
       part.classList.toggle("is-future", Boolean(state) && (early || stop));

@@ -3,6 +3,8 @@
 export const PATIENCE = 2500;
 export const WAITING = "Waiting for the kernel. It is busy with a cell, or it has stopped.";
 
+const GONE = "The kernel has stopped. Run the cells again to go on. The timeline still works.";
+
 export class Kernel {
   #model;
   #pending = new Map();
@@ -19,7 +21,11 @@ export class Kernel {
     return new Promise((resolve, reject) => {
       const timer = setTimeout(() => onDelay(true), PATIENCE);
       this.#pending.set(id, { resolve, reject, timer, onDelay });
-      this.#model.send({ id, type, arguments: args });
+      try {
+        this.#model.send({ id, type, arguments: args });
+      } catch {
+        this.#receive({ id, error: GONE });
+      }
     });
   }
 

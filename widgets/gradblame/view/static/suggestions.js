@@ -2,7 +2,7 @@
 import { replaceCells } from "./cells.js";
 import { badge, button, fill, h, prose } from "./dom.js";
 import { copy } from "./share.js";
-import { diffBlock } from "./verdict.js";
+import { diffBlock, smallPrint } from "./verdict.js";
 
 export class Suggestions {
   #items = new Map();
@@ -20,30 +20,31 @@ export class Suggestions {
     this.element.hidden = false;
     this.element.dataset.done = fixes.done;
     fill(this.#summary, prose([fixes.problem || fixes.summary, ...fixes.notes].join(" ")));
-    fill(this.#list, suggestions.map((suggestion) => this.#item(suggestion)));
+    fill(this.#list, suggestions.map((one, rank) => this.#item(one, rank === 0 && one.recommended)));
     if (focused) focused.focus({ preventScroll: true });
   }
 
   // An item is kept while its verdict stands, so that what the user opened stays open.
-  #item(suggestion) {
-    const key = JSON.stringify(suggestion.candidate);
-    if (!this.#items.has(key)) this.#items.set(key, this.#build(suggestion));
+  #item(suggestion, best) {
+    const key = JSON.stringify([suggestion.candidate, best]);
+    if (!this.#items.has(key)) this.#items.set(key, this.#build(suggestion, best));
     return this.#items.get(key);
   }
 
-  #build(suggestion) {
+  #build(suggestion, best) {
     const { id, title, diff, judgement, objection, tried } = suggestion.candidate;
     const outcome = h("p.gb-outcome", { role: "status" });
     const use = button("Use this", () => this.#use(suggestion, outcome), { class: "gb-primary" });
     return h(
       "li",
-      { "data-verdict": judgement.verdict },
+      { "data-verdict": judgement.verdict, "data-objection": Boolean(objection) && "" },
       h(
         "details",
-        { open: suggestion.recommended && judgement.verdict === "verified" && "" },
+        { open: best && "" },
         h("summary", {}, badge(judgement.verdict), " ", prose(title), objection && " (not recommended)"),
         h("p", {}, prose(`${judgement.reason} ${objection}`)),
         diffBlock(diff),
+        smallPrint(judgement),
         h(
           "div.gb-actions",
           {},

@@ -2,17 +2,22 @@
 import { gradientChart } from "./chart.js";
 import { badge, h, prose } from "./dom.js";
 
-export function verdictCard({ verdict, reason, error, diff, comparisons, notes, replayed }) {
-  const said = notes.some((note) => replayed.length && note.includes(replayed[0]));
-  const small = said || !replayed.length ? notes : [...notes, `Replayed: ${replayed.join(", ")}.`];
+export function verdictCard(judgement) {
+  const { verdict, reason, error, diff, comparisons } = judgement;
   return h(
     "div.gb-verdict",
     { "data-verdict": verdict },
     h("p.gb-reason", {}, badge(verdict), h("span", {}, prose(reason))),
     h("div.gb-evidence", {}, diff && diffBlock(diff), gradientChart(comparisons)),
     error && h("pre.gb-error", { tabindex: 0 }, error.trimEnd()),
-    small.length > 0 && h("p.gb-hint", {}, prose(small.join(" "))),
+    smallPrint(judgement),
   );
+}
+
+export function smallPrint({ notes, replayed }) {
+  const cells = replayed.length ? [`Replayed: ${replayed.join(", ")}.`] : [];
+  const text = [...cells, ...notes].join(" ");
+  return text && h("p.gb-hint", {}, prose(text));
 }
 
 export function diffBlock(diff) {

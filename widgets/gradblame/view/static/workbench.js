@@ -48,7 +48,7 @@ export class Workbench {
         "div.gb-actions",
         {},
         button("Apply", () => this.#apply(this.#editor.text), { class: "gb-primary" }),
-        h("span.gb-hint", {}, "Ctrl+Enter. It runs afresh, apart from your notebook."),
+        h("span.gb-hint", {}, `Ctrl+Enter. This is a copy of ${file}, run apart from your notebook.`),
       ),
     );
     const editing = text != null && [this.#toggle, this.#undo, this.#reset, button("Copy", () => this.#copy())];
