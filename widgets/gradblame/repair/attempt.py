@@ -5,13 +5,12 @@ from __future__ import annotations
 import ast
 import math
 import re
-from collections import Counter
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from gradblame.model.judgement import Judgement
 from gradblame.program import Program, restore_magics
-from gradblame.repair.proposal import Proposal
+from gradblame.repair.proposal import LOSES_THE_WRITE, Proposal
 from gradblame.repair.source.code import Code, is_cell
 from gradblame.repair.source.patches import patched
 
@@ -30,23 +29,25 @@ class Attempt:
     cost: float
     """The lower, the likelier to work, and the sooner it is tried."""
     judgement: Judgement | None = None
+    later_fault: str = ""
+    """Says what the program runs into long after the fault that this attempt fixes."""
 
     @property
     def steps(self) -> list[Attempt]:
         return [*(self.parent.steps if self.parent else ()), self]
 
     @property
+    def weight(self) -> int:
+        """Its size, and more if another name may miss the write: no gradient need show that."""
+        return self.size + 2 * sum(one.proposal.if_changed == LOSES_THE_WRITE for one in self.steps)
+
+    @property
     def verdict(self) -> str:
         return self.judgement.verdict if self.judgement else "unchecked"
 
     @property
-    def title(self) -> str:
-        first, *rest = (step.proposal.title for step in self.steps)
-        return "; then ".join([first, *(one[0].lower() + one[1:] for one in rest)])
-
-    @property
     def objection(self) -> str:
-        reasons = [step.proposal.objection for step in self.steps]
+        reasons = [self.later_fault, *(step.proposal.objection for step in self.steps)]
         if self.verdict == "changed":
             reasons += [step.proposal.if_changed for step in self.steps if not step.kept_gradients]
         return next(filter(None, reasons), "")
@@ -67,7 +68,7 @@ class Attempt:
             wrong = bool(self.objection) or self.verdict != "unchecked"
             return (2, wrong, _VERDICTS.index(self.verdict), self.cost, self.id)
         if self.verdict == "verified":
-            return (0, self.size, self.cost, self.id)
+            return (0, self.weight, self.cost, self.id)
         # No trial can choose between two changes, so the usual fix of the fault goes first.
         doubt = max(step.proposal.doubt for step in self.steps)
         return (1, doubt, -self._first_gradients_kept(), self.size, self.cost, self.id)
@@ -104,14 +105,23 @@ def edited_files(before: Program, after: Program) -> list[str]:
 
 
 def size_of(before: Program, after: Program) -> int:
-    """The lines touched, plus the words added or removed. Moving a line adds no word."""
+    """The lines touched, plus the words that are new to them. A moved line is touched twice."""
     size = 0
     for file in edited_files(before, after):
-        old, new = before.text_of(file) or "", after.text_of(file) or ""
-        old_lines, new_lines = (list(filter(str.strip, text.split("\n"))) for text in (old, new))
-        blocks = SequenceMatcher(None, old_lines, new_lines, autojunk=False).get_matching_blocks()
-        size += max(len(old_lines), len(new_lines)) - sum(block.size for block in blocks)
-        words = Counter(re.findall(r"\w+", old))
-        words.subtract(re.findall(r"\w+", new))
-        size += sum(map(abs, words.values()))
+        old, new = (_lines(program, file) for program in (before, after))
+        removed, added = [], []
+        for tag, i, j, k, m in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+            if tag != "equal":
+                size += max(j - i, m - k)
+                removed += old[i:j]
+                added += new[k:m]
+        size += len(_words(added) - _words(removed))
     return size
+
+
+def _lines(program: Program, file: str) -> list[str]:
+    return [line for line in (program.text_of(file) or "").split("\n") if line.strip()]
+
+
+def _words(lines: list[str]) -> set[str]:
+    return {word.rstrip("_") for line in lines for word in re.findall(r"\w+", line)}

@@ -22,8 +22,12 @@ class Trail:
     def __init__(self, code: Code, site: Site | None) -> None:
         self.code, self.site = code, site
         located = (code.node_at(one) for one in ((site, *site.callers) if site else ()))
-        self.frames = [node for node in located if node is not None]
+        self.frames: list[Node] = []
         """The site's own node, then each caller's."""
+        for node in filter(None, located):
+            # A comprehension or a lambda has a frame of its own, in the same statement.
+            if not self.frames or code.statements(node)[:1] != code.statements(self.frames[-1])[:1]:
+                self.frames.append(node)
         self.node = code.node_at(site)
         self.statements = [one for node in self.frames for one in code.statements(node)]
         """All that were running, innermost first."""

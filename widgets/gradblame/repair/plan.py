@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 
 from gradblame.model.diagnosis import Diagnosis
@@ -13,10 +14,21 @@ from gradblame.repair.fault import Fault
 from gradblame.repair.proposal import Proposal
 from gradblame.repair.source.code import Code
 
+_ids = itertools.count()
+
 MAX_STEPS = 8
 MAX_TRIALS = 60
-_TRIALS_FOR_A_BETTER_FIX = 24
-_ADDED_WORDS = {"clone", "copy", "detach", "data", "retain_graph", "True", "inplace"}
+_TRIALS_FOR_A_BETTER_FIX = 20
+_ADDED_WORDS = {
+    "clone",
+    "copy",
+    "detach",
+    "data",
+    "retain_graph",
+    "create_graph",
+    "True",
+    "inplace",
+}
 
 
 class Plan:
@@ -86,6 +98,8 @@ class Plan:
         if runs[-1] is None or not runs[-1].findings:
             return False
         now = runs[-1].findings[0]
+        if now.cause in ("detach", "no_grad") and _wrote(attempt, runs[-1], now.blame):
+            return False  # the edit's own doing
         return all(
             _signature(before) != _signature(runs[-1])
             or len(now.edges) < len(before.findings[0].edges)
@@ -114,9 +128,7 @@ class Plan:
             return False
         self._seen.add(program)
         size = parent.size if parent and family == "tidy" else size_of(self.program, program)
-        self.attempts.append(
-            Attempt(len(self.attempts), family, proposal, program, parent, size, cost)
-        )
+        self.attempts.append(Attempt(next(_ids), family, proposal, program, parent, size, cost))
         return True
 
 
@@ -133,10 +145,19 @@ def _is_worth_it(attempt: Attempt, best: Attempt | None, families: set[str]) -> 
     if best is None:
         return True
     if best.verdict != "verified":
-        return attempt.cost < best.cost + 4
+        return attempt.cost < best.cost + 3
     if attempt.parent is None and attempt.family not in families and attempt.proposal.doubt == 0:
         return True
-    return attempt.size < best.size and attempt.proposal.doubt < 3
+    return attempt.weight < best.weight
+
+
+def _wrote(attempt: Attempt, after: Diagnosis, site: Site | None) -> bool:
+    """Whether a site's line is one that the attempt's last step wrote."""
+    if site is None or not attempt.proposal.patches:
+        return False
+    added = "".join(patch.text for patch in attempt.proposal.patches)
+    line = after.line_at(site) or ""
+    return any(word in added and word in line for word in (".detach()", "no_grad"))
 
 
 def _own_files(diagnosis: Diagnosis) -> list[str]:
@@ -147,7 +168,7 @@ def _signature(diagnosis: Diagnosis) -> tuple[object, ...]:
     """What stays the same about a fault when an edit moves its lines or misses it."""
 
     def words(site: Site | None) -> tuple[object, ...]:
-        line = (diagnosis.line_at(site) if site else "") or ""
+        line = ((diagnosis.line_at(site) if site else "") or "").partition(".backward(")[0]
         found = {word.rstrip("_") for word in re.findall(r"\w+", line)} - _ADDED_WORDS
         return (found, site.inside, [words(one) for one in site.callers]) if site else ()
 

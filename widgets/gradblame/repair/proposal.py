@@ -21,4 +21,5 @@ class Proposal:
     """Why it is wrong whatever its verdict. Such an edit is tried only for its lesson."""
 
 
+LOSES_THE_WRITE = "The write now goes to a copy, so whatever else read that tensor misses it."
 NOT_MEANT_TO_CHANGE = "This edit should leave the computation as it was, and it does not."

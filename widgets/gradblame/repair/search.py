@@ -7,19 +7,21 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from msgspec import structs
+
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
 from gradblame.model.fix import Candidate, Fixes
-from gradblame.model.judgement import Judgement
-from gradblame.model.site import Source
-from gradblame.program import Program, diff
+from gradblame.program import Program
 from gradblame.repair import wording
-from gradblame.repair.attempt import Attempt, edited_files
-from gradblame.repair.plan import Plan
+from gradblame.repair.attempt import Attempt
+from gradblame.repair.listing import candidate
+from gradblame.repair.plan import MAX_STEPS, Plan
 from gradblame.trial import Judge
 
 _LEAST_TIME_LIMIT = 90.0
 _TRIALS_IN_TIME_LIMIT = 20
+_RUN_ON_SECONDS = 4.0
 
 
 def find_fixes(
@@ -42,11 +44,13 @@ def find_fixes(
         raise GradblameError(
             f"The time limit must be a positive number of seconds, not {time_limit}."
         )
-    search = _Search(program, judge or Judge(program), time_limit, cancel or threading.Event())
     report = on_progress or (lambda fixes: None)
+    search = _Search(
+        program, judge or Judge(program), time_limit, cancel or threading.Event(), report
+    )
     report(Fixes(None, summary="Running the program as it is…"))
     with search.interruptible():
-        result = search.run(None if trials else diagnosis, trials, report)
+        result = search.run(None if trials else diagnosis, trials)
     report(result)
     return result
 
@@ -60,12 +64,23 @@ def apply(program: Program, candidate: Candidate) -> Program:
 
 class _Search:
     def __init__(
-        self, program: Program, judge: Judge, time_limit: float | None, cancel: threading.Event
+        self,
+        program: Program,
+        judge: Judge,
+        time_limit: float | None,
+        cancel: threading.Event,
+        report: Callable[[Fixes], None],
     ) -> None:
         self.program, self.judge, self.cancel = program, judge, cancel
-        self.time_limit = time_limit
+        self.time_limit, self.report = time_limit, report
         self.started = time.monotonic()
         self.durations: list[float] = []
+        self.run_on_for = _RUN_ON_SECONDS
+        self.plans: list[Plan] = []
+        """One for each stretch of the program that has faults."""
+        self.earlier: list[Attempt] = []
+        """The best fix of each plan but the last."""
+        self.notes: list[str] = []
 
     @property
     def seconds(self) -> float:
@@ -97,15 +112,15 @@ class _Search:
             over.set()
             thread.join()
 
-    def run(
-        self, diagnosis: Diagnosis | None, trials: bool, report: Callable[[Fixes], None]
-    ) -> Fixes:
+    def run(self, diagnosis: Diagnosis | None, trials: bool) -> Fixes:
         problem = ""
         if diagnosis is None:
             control = self.judge.control()
             diagnosis, problem = control.diagnosis, control.problem or control.error
+            self.run_on_for += 2 * control.seconds
             if self.time_limit is None:
-                self.time_limit = max(_LEAST_TIME_LIMIT, _TRIALS_IN_TIME_LIMIT * control.seconds)
+                usual = max(_LEAST_TIME_LIMIT, _TRIALS_IN_TIME_LIMIT * control.seconds)
+                self.time_limit = self.seconds + usual
         if diagnosis is None or not diagnosis.findings:
             if problem and (why := self.stopped()):
                 problem = f"The program had not shown a fault yet when {why}."
@@ -113,37 +128,66 @@ class _Search:
             return Fixes(
                 diagnosis, summary=summary, problem=problem, done=True, seconds=self.seconds
             )
-        plan = Plan(self.program, diagnosis)
-        while trials and not self.stopped() and (pending := plan.pending()):
-            report(self._snapshot(plan, wording.WAITING))
-            self._try(plan, pending[0])
-        return self._snapshot(plan, self.stopped() if trials else wording.NO_TRIALS, done=True)
+        self.notes += wording.notes(self.program, diagnosis)
+        self.plans.append(Plan(self.program, diagnosis))
+        while trials and self._try_all(self.plans[-1]) and self._meets_later_fault():
+            pass
+        return self._snapshot(self.stopped() if trials else wording.NO_TRIALS, done=True)
 
-    def _try(self, plan: Plan, attempt: Attempt) -> None:
-        began = self.seconds
-        judgement = self.judge.judge(attempt.program)
-        if judgement.verdict == "unchecked" and self.stopped():
-            return
-        attempt.judgement = judgement
-        plan.learn_from(attempt)
-        self.durations.append(self.seconds - began)
+    def _try_all(self, plan: Plan) -> bool:
+        """False if it was stopped."""
+        while not self.stopped() and (pending := plan.pending()):
+            self.report(self._snapshot(wording.WAITING))
+            began = self.seconds
+            judgement = self.judge.judge(pending[0].program)
+            if judgement.verdict != "unchecked" or not self.stopped():
+                pending[0].judgement = judgement
+                plan.learn_from(pending[0])
+                self.durations.append(self.seconds - began)
+        return not self.stopped()
 
-    def _snapshot(self, plan: Plan, why_untried: str, done: bool = False) -> Fixes:
-        pending, tried = plan.pending(), len(plan.tried)
+    def _meets_later_fault(self) -> bool:
+        """A trial ends a few steps after the fault, so let the best fix run on for a while."""
+        best, limits = self.plans[-1].best, self.judge.limits
+        if best is None:
+            return False
+        self.report(self._snapshot(wording.WAITING))
+        brief = structs.replace(limits, time=min(limits.time, self.run_on_for))
+        self.judge = Judge(best.program, brief)
+        outcome = self.judge.control()
+        if outcome.diagnosis is None or not outcome.findings:
+            self.notes += wording.on_running_on(outcome, brief.time)
+            return False
+        for attempt in self.plans[-1].tried:
+            if attempt.recommended:
+                attempt.later_fault = wording.later_fault(outcome.findings[0])
+        if len(self.plans) == MAX_STEPS:
+            return False
+        self.earlier.append(best)
+        self.judge = Judge(best.program, limits)
+        self.plans.append(Plan(best.program, outcome.diagnosis))
+        return True
+
+    def _snapshot(self, why_untried: str, done: bool = False) -> Fixes:
+        plan = self.plans[-1]
+        pending, tried = plan.pending(), sum(len(one.tried) for one in self.plans)
         listed = [*plan.shown(), *(one for one in pending if one.family != "tidy")]
-        candidates = tuple(
-            self._candidate(one, why_untried) for one in sorted(listed, key=Attempt.rank)
-        )
+        candidates = [
+            candidate(self.program, self.earlier, one, why_untried)
+            for one in sorted(listed, key=Attempt.rank)
+        ]
+        if self.earlier and plan.best is None:
+            candidates.append(candidate(self.program, self.earlier[:-1], self.earlier[-1], ""))
         return Fixes(
-            plan.diagnosis,
-            candidates,
+            self.plans[0].diagnosis,
+            tuple(candidates),
             wording.summary(candidates, tried, len(pending), why_untried),
-            wording.notes(self.program, plan.diagnosis) if done else (),
+            tuple(self.notes),
             done=done,
             tried=tried,
             planned=tried + len(pending),
             seconds=self.seconds,
-            seconds_left=0.0 if done else self._estimate(len(pending)),
+            seconds_left=0.0 if done else self._estimate(len(pending) + 1),
         )
 
     def _estimate(self, trials: int) -> float | None:
@@ -152,19 +196,3 @@ class _Search:
         usual = self.durations[1:] or self.durations  # the first also pays for the reference run
         left = trials * sum(usual) / len(usual)
         return min(left, max((self.time_limit or left) - self.seconds, 0.0))
-
-    def _candidate(self, attempt: Attempt, why_untried: str) -> Candidate:
-        after = attempt.program
-        files = edited_files(self.program, after)
-        changes = diff(self.program, after)
-        untried = Judgement("unchecked", f"Not tried: {why_untried}.", diff=changes)
-        return Candidate(
-            id=attempt.id,
-            title=attempt.title,
-            family=attempt.steps[0].family,
-            edits=tuple(Source(file, after.text_of(file) or "") for file in files),
-            diff=changes,
-            judgement=attempt.judgement or untried,
-            tried=attempt.judgement is not None,
-            objection=attempt.objection,
-        )

@@ -9,7 +9,7 @@ import libcst as cst
 from gradblame.repair.fault import Trail
 from gradblame.repair.source import flow
 from gradblame.repair.source.code import Code, Node
-from gradblame.repair.source.syntax import Expr, called, calls, dotted, positional, receiver
+from gradblame.repair.source.syntax import Expr, called, calls, dotted, is_set, positional, receiver
 
 # What people call a value that a loss should treat as a constant.
 _CONSTANT = re.compile(
@@ -38,6 +38,14 @@ def loss_of(call: cst.Call) -> Expr | None:
     return next(iter(positional(call)), None)
 
 
+def new_leaf(code: Code, node: Node) -> cst.Call | None:
+    """A call in a node that creates a tensor to train."""
+    for call in code.find(node, cst.Call):
+        if (called(call) == "Parameter" and call.args) or is_set(call, "requires_grad"):
+            return call
+    return None
+
+
 def steps(code: Code, node: Node) -> list[Expr]:
     """The optimizers that are stepped in a node, by a gradient scaler too."""
     found = []
@@ -59,6 +67,14 @@ def step_after(code: Code, statement: Node) -> Node | None:
         if steps(code, one):
             return one
     return None
+
+
+def steps_too_soon(code: Code, step: Node) -> bool:
+    """Whether a step stands above its block's only backward, so that it has none of its own."""
+    block = code.siblings(step)
+    backwards = [one for one in block if calls(code, one, "backward")]
+    alone = sum(bool(steps(code, one)) for one in block) == len(backwards) == 1
+    return alone and bool(steps(code, step)) and block.index(step) < block.index(backwards[0])
 
 
 def start_of_update(code: Code, backward: Node) -> Node:

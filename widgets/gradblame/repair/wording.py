@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gradblame.model.diagnosis import Diagnosis
+from gradblame.model.finding import Finding
 from gradblame.model.fix import Candidate
 from gradblame.program import Program
 from gradblame.repair.fault import Fault
 from gradblame.repair.writes import write_at
+from gradblame.trial import Outcome
 
 CLEAN = "The program has no finding, so there is nothing to fix."
 
@@ -22,6 +24,8 @@ _WRITES = ("overwritten", "silent-overwrite", "leaf-write", "view-write")
 
 
 def summary(candidates: Sequence[Candidate], tried: int, untried: int, why_untried: str) -> str:
+    if why_untried == WAITING and not untried:
+        return "Running the best fix on, to look for a later fault…"
     if why_untried == WAITING:
         return f"Tried {tried} of {_edits(tried + untried)}…"
     best = next((one for one in candidates if one.recommended), None)
@@ -41,6 +45,20 @@ def summary(candidates: Sequence[Candidate], tried: int, untried: int, why_untri
     if len(reasons) == 1 and all(one.judgement.verdict == "unchecked" for one in candidates):
         return f"No edit could be checked. {reasons.pop()}"
     return f"No fix found among {_edits(tried)} tried.{left}"
+
+
+def later_fault(finding: Finding) -> str:
+    place = f" at {finding.blame}" if finding.blame else ""
+    return f"It removes this fault, but later the program meets another: `{finding.kind}`{place}."
+
+
+def on_running_on(outcome: Outcome, seconds: float) -> list[str]:
+    """What became of the fixed program beyond its trial, if it did not simply end."""
+    if outcome.error:
+        return [f"Later on, the fixed program {outcome.error_line}. That is no autograd fault."]
+    if outcome.trouble:
+        return [f"The fixed program was run for up to {seconds:.0f} s, and not to its end."]
+    return []
 
 
 def _edits(count: int) -> str:

@@ -21,8 +21,6 @@ from gradblame.repair.source.syntax import (
     unindexed,
 )
 
-LOSES_THE_WRITE = "The write now goes to a copy, so whatever else read that tensor misses it."
-
 # Their result may share memory with their input.
 _SHARING = set(
     """as_tensor chunk contiguous cpu cuda detach diagonal double expand expand_as flatten float

@@ -13,9 +13,11 @@ from gradblame.repair.families import (
     clone_written,
     create_graph,
     detach,
+    early_backward,
     enable_grad,
     index_assignment,
     inplace_flag,
+    make_leaf,
     no_grad,
     one_backward,
     out_of_place,
@@ -25,6 +27,8 @@ from gradblame.repair.families import (
     restrict_inputs,
     retain_graph,
     single_views,
+    smooth_loss,
+    spell_out,
     tempting,
     zero_grad,
 )
@@ -33,6 +37,7 @@ from gradblame.repair.proposal import Proposal
 
 _WRITE = (inplace_flag, out_of_place, clone_written, index_assignment)
 _OVERWRITE = (
+    spell_out,
     inplace_flag,
     out_of_place,
     clone_saved,
@@ -41,6 +46,7 @@ _OVERWRITE = (
     carried_state,
     detach,
     reorder,
+    early_backward,
     recompute,
     restrict_inputs,
 )
@@ -50,15 +56,16 @@ _FAMILIES: dict[Kind, tuple[ModuleType, ...]] = {
     "leaf-write": (no_grad, *_WRITE),
     "view-write": (*_WRITE, single_views),
     "freed-graph": (
-        create_graph,
+        make_leaf,
         carried_state,
         detach,
         one_backward,
         recompute,
         retain_graph,
+        create_graph,
         restrict_inputs,
     ),
-    "cut-graph": (create_graph, restore_path, enable_grad),
+    "cut-graph": (create_graph, smooth_loss, restore_path, enable_grad),
     "stray-gradient": (zero_grad, detach, restrict_inputs),
 }
 

@@ -94,8 +94,12 @@ def _restart(code: Code, name: str, loop: Node, anchor: Node, doubt: int) -> Ite
     source = flow.definition(code, name, loop)
     value = flow.value_of(source, name) if isinstance(source, cst.Assign) else None
     if value is not None and code.scope(value) is code.scope(loop):
-        changes = patches.insert_after(code, anchor, f"{name} = {code.text(value)}")
-        yield Proposal(f"Start `{name}` afresh after each update", changes, doubt)
+        block, line = code.siblings(anchor), f"{name} = {code.text(value)}"
+        if code.statements(anchor)[1] is loop:
+            changes = patches.insert_before(code, block[0], line)
+        else:
+            changes = patches.insert_after(code, block[-1], line)
+        yield Proposal(f"Start `{name}` afresh for each update", changes, doubt)
 
 
 def _attributes(fault: Fault, loop: Node, backward: Node) -> Iterator[Proposal]:

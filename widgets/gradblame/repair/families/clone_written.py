@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import libcst as cst
 
 from gradblame.repair.fault import Fault
-from gradblame.repair.proposal import NOT_MEANT_TO_CHANGE, Proposal
+from gradblame.repair.proposal import LOSES_THE_WRITE, NOT_MEANT_TO_CHANGE, Proposal
 from gradblame.repair.source import flow, patches
 from gradblame.repair.source.syntax import dotted, is_literal, positional
-from gradblame.repair.writes import LOSES_THE_WRITE, aliases, is_shared, write_at
+from gradblame.repair.writes import aliases, is_shared, write_at
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:

@@ -67,14 +67,14 @@ def _at_uses(fault: Fault, source: Trail, loss: Trail) -> Iterator[Proposal]:
         for one in flow.feeding(code, block[: block.index(other)], flow.reads(code, other))
     ]
     call = training.backward_call(loss)
-    final = flow.reads(code, call) if call else set()
+    final = {dotted(training.loss_of(call))} if call else set()
     for maker in own[:-1]:
         later = [one for one in own[own.index(maker) + 1 :] if one not in shared]
         for name in sorted(flow.binds(code, maker) - final):
             uses = [use for one in later for use in flow.uses(code, one) if dotted(use) == name]
             if uses := [use for use in uses if _is_value(code, use)]:
                 title = f"Detach `{name}` where line {code.line(uses[0])} uses it"
-                yield _proposal(code, title, uses, _is_snapshot(fault, name, maker, backward))
+                yield _proposal(code, title, uses, _is_snapshot(fault, name, maker))
 
 
 def _is_value(code: Code, use: Node) -> bool:
@@ -91,11 +91,14 @@ def _at_definitions(fault: Fault, source: Trail) -> Iterator[Proposal]:
         small = code.small(frame)
         if small is None:
             continue
+        if fault.finding.kind == "stray-gradient" and isinstance(frame, cst.Call):
+            title = f"Detach {code.quote(frame)} at line {code.line(frame)}"
+            yield _proposal(code, title, [frame], _is_snapshot(fault, code.text(frame.func), small))
         for statement in flow.fed_by(code, flow.small_statements(code, code.scope(frame)), [small]):
             for name, value in _results(code, statement):
                 if not re.search("loss", name, re.IGNORECASE):
                     title = f"Detach {code.quote(value)} at line {code.line(value)}"
-                    snapshot = _is_snapshot(fault, name, statement, None)
+                    snapshot = _is_snapshot(fault, name, statement)
                     yield _proposal(code, title, [value], snapshot)
 
 
@@ -122,10 +125,13 @@ def _results(code: Code, statement: Node) -> list[tuple[str, Expr]]:
     ]
 
 
-def _is_snapshot(fault: Fault, name: str, maker: Node, backward: Node | None) -> bool:
+def _is_snapshot(fault: Fault, name: str, maker: Node) -> bool:
     """Whether a value is meant as a constant: by its name, or as the loop recomputes its like."""
     code = fault.code
-    if training.sounds_constant(name.rpartition(".append")[0] or name):
+    carrier = fault.finding.carrier.name if fault.finding.carrier else ""
+    if training.sounds_constant(name.removesuffix(".append")):
+        return True
+    if carrier.isidentifier() and training.sounds_constant(carrier):
         return True
     loop = next(fault.needed.loops(), None)
     if loop is None or code.holds(loop, maker) or not fault.crosses_iterations():

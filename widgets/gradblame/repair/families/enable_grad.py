@@ -16,6 +16,7 @@ from gradblame.repair.source.syntax import (
     dotted,
     is_no_grad_block,
     keyword,
+    receiver,
     switches_grad_off,
     torch_name,
 )
@@ -86,24 +87,30 @@ def _switch_back(code: Code, switch: cst.Expr) -> Iterator[Proposal]:
 
 def _unfreeze(fault: Fault, node: Node) -> Iterator[Proposal]:
     code = fault.code
-    statements = code.statements(node)
-    alone = len(statements) > 1 and code.siblings(statements[0]) == statements[:1]
-    freeze = statements[1] if alone and isinstance(statements[1], cst.For) else statements[0]
-    siblings = code.siblings(freeze)
-    later = siblings[siblings.index(freeze) + 1 :]
-    step = next((one for one in later if training.steps(code, one)), None)
-    if (step and next(fault.blame.loops(), freeze) is not freeze) or (step and len(statements) > 2):
+    flags = [flag for call in code.find(node, cst.Call) if (flag := keyword(call, "requires_grad"))]
+    freeze, *outer = code.statements(node)
+    if isinstance(code.small(node), cst.Assign) and flags:
+        changes = patches.replace(code, flags[0].value, "True")
+        yield Proposal(f"Let {code.quote(node)} require grad", changes)
+        return
+    if outer and isinstance(outer[0], cst.For) and code.siblings(freeze) == [freeze]:
+        freeze = outer[0]
+    if step := next((one for one in _after(code, freeze) if training.steps(code, one)), None):
         indent = patches.indent_of(code, freeze)
         lines = [line.removeprefix(indent) for line in code.text(freeze).split("\n")]
         thaw = [line.replace("False", "True") for line in lines]
         title = f"Undo {code.quote(node)} after {code.quote(step)}"
         yield Proposal(title, patches.insert_after(code, step, *thaw))
-    if (
-        not flow.binds(code, freeze) - {name for name in flow.binds(code, freeze) if "." in name}
-        or alone
-    ):
-        yield Proposal(f"Remove {code.quote(node)}", patches.delete(code, [freeze]), doubt=1)
-    for call in code.find(node, cst.Call):
-        if flag := keyword(call, "requires_grad"):
-            changes = patches.replace(code, flag.value, "True")
-            yield Proposal(f"Let {code.quote(call)} require grad", changes, doubt=1)
+    subject = receiver(node)
+    if subject and not isinstance(code.parent(node), cst.Expr):
+        changes = patches.keep_only(code, node, subject)
+    else:
+        changes = patches.delete(code, [freeze])
+    yield Proposal(f"Do without {code.quote(node)}", changes, doubt=1)
+
+
+def _after(code: Code, statement: Node) -> list[Node]:
+    """The simple statements that follow in the same block."""
+    block = code.siblings(statement)
+    later = block[block.index(statement) + 1 :]
+    return [one for one in later if isinstance(one, cst.SimpleStatementLine)]

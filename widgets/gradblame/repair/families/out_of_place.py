@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import libcst as cst
 
 from gradblame.repair.fault import Fault
-from gradblame.repair.proposal import NOT_MEANT_TO_CHANGE, Proposal
-from gradblame.repair.source import patches
+from gradblame.repair.proposal import LOSES_THE_WRITE, NOT_MEANT_TO_CHANGE, Proposal
+from gradblame.repair.source import flow, patches
 from gradblame.repair.source.code import Code
 from gradblame.repair.source.patches import Patch
 from gradblame.repair.source.syntax import (
@@ -23,11 +23,11 @@ from gradblame.repair.source.syntax import (
     torch_name,
 )
 from gradblame.repair.writes import (
-    LOSES_THE_WRITE,
     Write,
     is_data,
     is_in_place_call,
     is_shared,
+    unviewed,
     write_at,
 )
 
@@ -49,8 +49,18 @@ def propose(fault: Fault) -> Iterator[Proposal]:
     # Without `.data`, and where PyTorch refused the write, no run shows the true gradient.
     has_reference = fault.finding.kind == "overwritten" or fault.finding.cause == "numpy"
     if_changed = LOSES_THE_WRITE if shared else NOT_MEANT_TO_CHANGE if has_reference else ""
+    if shared and fault.finding.kind == "leaf-write" and _starts_from_parameter(code, name, write):
+        if_changed = ""
     title = f"Make {code.quote(write.node)} out of place"
     yield Proposal(title, changes, doubt=int(shared), if_changed=if_changed)
+
+
+def _starts_from_parameter(code: Code, name: str, write: Write) -> bool:
+    """As in `state = self.start; state += step`: the result is used, the parameter only read."""
+    source = flow.definition(code, name, write.node)
+    value = flow.value_of(source, name) if isinstance(source, cst.Assign) else None
+    is_attribute = value is not None and "." in dotted(unviewed(value))
+    return is_attribute and flow.read_later(code, name, write.node)
 
 
 def objection_to_others(fault: Fault) -> str:

@@ -74,12 +74,13 @@ def _after_write(fault: Fault, saved: Node, backward: Node) -> Iterator[Proposal
     write = next((one for one in fault.blame.statements if one in block), None)
     if write is None or not block.index(stale[0]) < block.index(write) < block.index(backward):
         return
+    doubt = int(fault.is_update and training.steps_too_soon(code, write))
     late = [one for one in stale if block.index(one) > block.index(write)]
     early = [one for one in stale if one not in late]
     anchor = late[0] if late else training.start_of_update(code, backward)
     others = [one for one in block[: block.index(anchor)] if one not in stale]
     changes = patches.move(code, early, anchor, below=False, keep=_still_used(code, early, others))
-    yield Proposal(f"Compute {_names(code, early)} after {code.quote(write)}", changes)
+    yield Proposal(f"Compute {_names(code, early)} after {code.quote(write)}", changes, doubt)
 
 
 def _into_loop(fault: Fault, saved: Node, loop: Node) -> Iterator[Proposal]:
@@ -88,8 +89,8 @@ def _into_loop(fault: Fault, saved: Node, loop: Node) -> Iterator[Proposal]:
     if not (stale := _stale(fault, saved, loop)):
         return
     names = flow.binds(code, *stale)
-    if names & flow.binds(code, loop):
-        return  # a state that the loop carries on
+    if names & flow.binds(code, loop) or any(training.new_leaf(code, one) for one in stale):
+        return  # a state that the loop carries on, or a weight that it trains
     loops: list[Node] = list(fault.needed.loops())
     inner = [one for one in loops[: loops.index(loop) + 1] if code.holds(loop, one)]
     block = code.siblings(saved)
@@ -134,6 +135,8 @@ def _out_of_constructor(fault: Fault) -> Iterator[Proposal]:
         statement = code.statement(frame)
         block = code.siblings(statement)
         for name, value in _attributes(code, flow.fed_by(code, block, [statement])):
+            if training.new_leaf(code, value):
+                continue
             if any("." not in read and read != "self" for read in flow.reads(code, value)):
                 continue  # it needs the constructor's own variables
             uses = [use for use in flow.uses(code, owner) if dotted(use) == name]

@@ -14,12 +14,13 @@ from gradblame.repair.source.code import Code, Node
 from gradblame.repair.source.syntax import calls, keyword
 
 _MIXES_LOSSES = "In this order, an update uses other gradients or other weights than before."
+_SEES_NEW_VALUE = "The forward pass now computes with the new value, where it had the old one."
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
     if pair := fault.blame.before(fault.needed):
         write, backward = pair
-        if fault.is_update:
+        if fault.is_update and not training.steps_too_soon(fault.code, write):
             yield from _swap_updates(fault.code, write, backward)
         yield from _delay_write(fault, write, backward)
     if not fault.is_update and (pair := fault.saved.before(fault.blame)):
@@ -66,13 +67,17 @@ def _start_of_own_update(code: Code, write: Node) -> Node:
 
 def _delay_write(fault: Fault, write: Node, backward: Node) -> Iterator[Proposal]:
     code = fault.code
-    if calls(code, write, "backward") or flow.binds(code, write) & flow.reads(code, backward):
-        return
     block = code.siblings(write)
+    passed = block[block.index(write) + 1 : block.index(backward) + 1]
+    if calls(code, write, "backward") or flow.binds(code, write) & flow.reads(code, *passed):
+        return
     clears = [one for one in block[block.index(write) + 1 :][:1] if _clears_same(code, write, one)]
     changes = patches.move(code, [write, *clears], backward, below=True)
     title = f"Move {code.quote(write)} below {code.quote(backward)}"
     doubt = int(not fault.is_update and bool(flow.binds(code, write)))
+    if training.steps_too_soon(code, write):
+        yield Proposal(title, changes)
+        return
     yield Proposal(title, changes, doubt, if_changed=_MIXES_LOSSES)
     # Moved alone, a step also applies what the later backward adds to its parameters.
     found = training.restricted(code, fault.needed) if fault.is_update else None
@@ -96,4 +101,5 @@ def _advance_write(fault: Fault, saved: Node, write: Node) -> Iterator[Proposal]
     if flow.binds(code, *skipped) & flow.reads(code, write) or code.find(write, cst.Return):
         return
     title = f"Move {code.quote(write)} above line {code.line(saved)}"
-    yield Proposal(title, patches.move(code, [write], saved, below=False), doubt=3)
+    changes = patches.move(code, [write], saved, below=False)
+    yield Proposal(title, changes, doubt=3, if_changed=_SEES_NEW_VALUE)

@@ -28,7 +28,7 @@ def propose(fault: Fault) -> Iterator[Proposal]:
         yield Proposal(
             f"Pass `retain_graph=True` to {code.quote(call)}",
             patches.set_argument(code, call, "retain_graph", "True"),
-            doubt=1,
+            doubt=int(called(call) == "backward"),
             if_changed=NOT_MEANT_TO_CHANGE,
             objection=_KEEPS_OLD_GRAPH if fault.crosses_iterations() else "",
         )

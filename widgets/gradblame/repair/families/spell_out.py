@@ -1,0 +1,32 @@
+"""Write a function out in simpler ops, where the write is inside PyTorch's own formula for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.repair.fault import Fault
+from gradblame.repair.proposal import NOT_MEANT_TO_CHANGE, Proposal
+from gradblame.repair.source import patches
+from gradblame.repair.source.syntax import called, keyword, positional, receiver
+
+_FORMULAS = {
+    "softmax": "(shifted.exp() / shifted.exp().sum({dim}, keepdim=True))",
+    "log_softmax": "(shifted - shifted.exp().sum({dim}, keepdim=True).log())",
+}
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    code, call = fault.code, fault.blame.node
+    if fault.finding.cause != "internal" or not isinstance(call, cst.Call):
+        return
+    named = keyword(call, "dim")
+    given = [one for one in (receiver(call), *positional(call), named and named.value) if one]
+    if called(call) not in _FORMULAS or len(given) != 2:
+        return
+    scores, dim = map(code.text, given)
+    shift = f"shifted = shifted - shifted.detach().amax({dim}, keepdim=True)"
+    changes = patches.insert_before(code, call, f"shifted = {scores}", shift)
+    changes += patches.replace(code, call, _FORMULAS[called(call)].format(dim=dim))
+    yield Proposal(f"Write {code.quote(call)} out", changes, if_changed=NOT_MEANT_TO_CHANGE)
