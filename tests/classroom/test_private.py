@@ -74,7 +74,8 @@ def test_a_sheet_saved_on_windows_is_read(tmp_path):
     ],
 )
 def test_a_broken_sheet_is_refused_and_marks_no_one(tmp_path, capsys, text, message):
-    write(tmp_path, {"week-3.toml": text, "a.ipynb": notebook(answer_cell("doubled-tanh", "pass"))})
-    assert main(["grade", "--csv", "marks.csv", "--sheet", "week-3.toml", "a.ipynb"]) == 2
+    handed_in = notebook(answer_cell("doubled-tanh", "pass"))
+    write(tmp_path, {"week-3.toml": text, "a.ipynb": "corrupt", "b.ipynb": handed_in})
+    assert main(["grade", "--csv", "marks.csv", "--sheet", "week-3.toml", "."]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "marks.csv").exists()

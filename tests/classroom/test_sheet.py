@@ -25,7 +25,7 @@ def started(tmp_path_factory):
 
 @pytest.fixture
 def kernel(started):
-    assert not started.run(SET_UP).error
+    assert not started.run(f"sheet = None\n{SET_UP}").error
     return started
 
 
@@ -53,6 +53,7 @@ def test_a_fix_shows_its_prints_the_explanation_and_the_progress(kernel):
     assert "`exp` saves its own output" in text
     assert "1 of 6 passed" in text
     assert kernel.run("y._version").text == "0\n"
+    assert kernel.run(SET_UP).text.startswith("1 of 6 passed")
 
     attempt(kernel, "softplus")
     assert kernel.run("sheet.progress()").text.startswith("0 of 6 passed")

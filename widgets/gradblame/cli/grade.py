@@ -61,9 +61,12 @@ def run(args: argparse.Namespace) -> int:
             for number, own in enumerate(graded, 1):
                 rows += own
                 out.say(f"[{number}/{len(submissions)}] {marks.total(own, reasons=not args.csv)}")
-    finally:
-        if args.csv and rows:  # after Ctrl-C, the marks so far
+    except KeyboardInterrupt:
+        if args.csv and rows:
             write_file(args.csv, marks.to_csv(rows))
+        raise
+    if args.csv:
+        write_file(args.csv, marks.to_csv(rows))
     out.say(marks.summary(rows))
     return Exit.OK if all(row.passed for row in rows) else Exit.FAULT
 

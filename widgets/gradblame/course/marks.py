@@ -64,7 +64,7 @@ def _folder_totals(marks: Sequence[Mark]) -> list[str]:
 
 def _hardest(marks: Sequence[Mark]) -> list[str]:
     exercises = _grouped(marks, lambda mark: mark.exercise)
-    hard = [rows for rows in exercises.values() if _passes(rows) < len(rows)]
+    hard = [rows for rows in exercises.values() if len(rows) > 1 and _passes(rows) < len(rows)]
     hard.sort(key=lambda rows: _passes(rows) / len(rows))
     width = max(map(len, exercises), default=0)
     lines = []

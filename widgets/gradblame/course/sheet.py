@@ -41,6 +41,8 @@ class Sheet:
         self._tables: list[Any] = []
         if self._shell:
             self._passed = _progress_on_disk(self._shell.user_ns)
+            if isinstance(earlier := self._shell.user_ns.get("sheet"), Sheet):
+                self._passed |= earlier._passed  # the notebook may not have been saved since
             self._shell.register_magic_function(self._magic, "cell", MAGIC)
         warm_up()
 

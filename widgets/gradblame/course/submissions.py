@@ -23,7 +23,7 @@ class Submission(Struct, frozen=True):
     name: str
     """Its path, from the folder that was named if there was only one."""
     answers: dict[str, list[str]] = {}
-    """For each exercise that it should answer, the programs given. None, if the cell is gone."""
+    """For each exercise that it should answer, the programs given: none, if the cell is gone."""
     problem: str = ""
     """Why nothing in it can be checked."""
 
@@ -49,7 +49,11 @@ def read_submissions(
 
 def _handed_in(folder: Path) -> Iterator[Path]:
     """Notebooks at any depth, and each learner's folder that has none: no one may go missing."""
-    for entry in sorted(folder.iterdir()):
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise GradblameError(f"Cannot read {folder}: {error.strerror}.") from None
+    for entry in entries:
         if not _is_litter(entry.name):
             found = _notebooks_under(entry) if entry.is_dir() else _handed_in_file(entry)
             yield from found or ([entry] if entry.is_dir() else [])
