@@ -1,5 +1,6 @@
 """Small programs to judge, and short ways to edit them."""
 
+import re
 from textwrap import dedent
 
 from gradblame.model.site import Source
@@ -46,3 +47,12 @@ def verdict_of(text, changes):
     """The verdict and its reason, so that a failed assertion shows both."""
     judgement = judged(text, changes)
     return f"{judgement.verdict}: {judgement.reason}"
+
+
+def check(text, *expectations):
+    """Each expectation is an edit, and a pattern for the start of "verdict: reason"."""
+    judge = Judge(program(text), PATIENT)
+    for changes, pattern in expectations:
+        judgement = judge.judge(program(edited(text, changes)))
+        said = f"{judgement.verdict}: {judgement.reason}"
+        assert re.match(pattern, said), f"{changes}\n{said}"

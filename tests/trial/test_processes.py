@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -207,3 +208,13 @@ def test_a_program_that_seeds_nothing_repeats():
 def test_a_program_that_still_does_not_repeat_is_unchecked():
     text = "import time; torch.manual_seed(time.perf_counter_ns())\n" + TRAINING
     assert verdict_of(text, FIX).startswith("unchecked: The program does not repeat")
+
+
+def test_the_programs_own_calls_to_gradblame_are_inert():
+    own = (
+        "import gradblame, gradblame.trial\n"
+        "gradblame.trial.warm_up()\n"
+        "with gradblame.watch() as watched:\n"
+    )
+    text = own + textwrap.indent(TRAINING, "    ")
+    assert verdict_of(text, FIX).startswith("verified")

@@ -110,6 +110,16 @@ WRONG = {
         "changed",
         "`(head|body)`",
     ),
+    "many more backward calls": (
+        {BACKWARD: "    for _ in range(4): (loss / 4).backward(retain_graph=True)\n"},
+        "unchecked",
+        "agrees as far as it was run",
+    ),
+    "an endless loop that stops training": (
+        {"range(12)": "range(10**9)", STEP: "    if step < 3: optimizer.step()\n"},
+        "masked",
+        "stops after 3 steps",
+    ),
     "a syntax error": ({"range(12):": "range(12)"}, "failing", "syntax error at cell 2:3"),
     "a misspelt name": ({"head(hidden)": "haed(hidden)"}, "failing", "NameError.* at cell 2:7"),
     "a failing exit": ({STEP: "    exit(3)\n"}, "failing", r"calls `exit\(3\)` at cell 2:10"),

@@ -19,8 +19,9 @@ class Plan(Struct, frozen=True):
     role: Literal["control", "reference", "edit"]
     fault: int | None = None
     """How many backward calls end before the last fault. None for a program with no finding."""
-    lift: Literal["", "no_grad", "keep"] = ""
-    """Whether PyTorch's complaints are lifted, and if so how a write that it refused lands."""
+    lift: Literal["", "no_grad", "keep", "copy", "skip"] = ""
+    """Whether PyTorch's complaints are lifted, and if so how a write that it refused lands:
+    unseen by autograd, keeping its gradient, out of place, or not at all."""
     plain_checkpoints: bool = False
     twin: Literal["", "exact", "rounded"] = ""
     """A second reference. `rounded` rounds each backward pass differently, to see if it matters."""
@@ -47,12 +48,17 @@ class Sample(Struct, frozen=True, array_like=True):
         with np.errstate(all="ignore"):
             return float(np.linalg.norm(self.vector))
 
-    def distance(self, other: Sample) -> float:
+    def minus(self, other: Sample) -> Sample:
+        """Infinite, if the two are of tensors that differ in size."""
         mine, theirs = self.vector, other.vector
+        if mine.size != theirs.size:
+            mine, theirs = coarse(mine), coarse(theirs)
         with np.errstate(all="ignore"):
-            if mine.size != theirs.size:
-                mine, theirs = coarse(mine), coarse(theirs)
-            return float(np.linalg.norm(mine - theirs)) if mine.size == theirs.size else np.inf
+            difference = mine - theirs if mine.size == theirs.size else np.array([np.inf])
+        return Sample(self.at, difference.tobytes(), "f8")
+
+    def distance(self, other: Sample) -> float:
+        return 0.0 if self.data == other.data and self.norm < np.inf else self.minus(other).norm
 
 
 class History(Struct):
@@ -70,8 +76,12 @@ class History(Struct):
     updates: list[Sample] = []
     read: list[Sample] = []
     """Gradients that the program looked at."""
+    partial: list[int] = []
+    """The `at` of each gradient in `read` to which backward went on to add."""
     left: list[Sample] = []
     """Gradients that it neither applied nor looked at."""
+    stepped: bool = False
+    """By an optimizer."""
     refused: bool = False
     """PyTorch refused a write to it."""
 
@@ -91,6 +101,8 @@ class Refusal(Struct, frozen=True):
     """Index in `Trace.histories`, if the target is a leaf."""
     drops_gradient: bool
     """Under `no_grad` it would, unless the target turns out to be trained."""
+    sources: tuple[int, ...] = ()
+    """The tensors in an optimizer from which the written value was computed."""
 
 
 class Trace(Struct, frozen=True):

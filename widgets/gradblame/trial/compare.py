@@ -34,6 +34,8 @@ class Result:
     all_new: bool = False
     counts: tuple[int, int] | None = None
     """A tensor's uses in the reference and in the edit, where they ought to agree and don't."""
+    last_at: int = 0
+    """How many backward calls of the edit had ended at its last use."""
     dies_at: int | None = None
     """The use from which the edit has only zeros."""
     not_finite: bool = False
@@ -41,6 +43,12 @@ class Result:
     @property
     def is_same(self) -> bool:
         return self.first is None and not (self.lost or self.new or self.counts)
+
+    @property
+    def falls_short(self) -> bool:
+        """The same as far as it goes."""
+        fewer = len(self.edit_norms) < len(self.reference_norms)
+        return fewer and bool(self.counts) and self.first is None
 
     def public(self) -> Comparison:
         largest = max(self.shares, default=math.nan)
@@ -55,7 +63,7 @@ class Result:
             else "new"
             if whole
             else "differs",
-            _rounded(round(largest, 4), 3) if math.isfinite(largest) and not whole else None,
+            _rounded(round(largest, 4), 2) if math.isfinite(largest) and not whole else None,
             tuple(_rounded(norm, 4) for norm in self.reference_norms),
             tuple(_rounded(norm, 4) for norm in self.edit_norms),
         )
@@ -131,6 +139,7 @@ def _compare_group(network: str, quantity: Quantity, group: list[Series], spread
     result.all_new = bool(result.new) and not any(result.reference_norms)
     if result.first and result.reference_norms[result.first]:
         result.dies_at = None if any(result.edit_norms[result.first :]) else result.first
+    result.last_at = max((s.at for series in group for s in series.other[-1:]), default=0)
     result.not_finite = not all(map(math.isfinite, result.edit_norms))
     return result
 

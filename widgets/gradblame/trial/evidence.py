@@ -9,6 +9,7 @@ from functools import cached_property
 from gradblame.model.trace import Pass, Trace
 from gradblame.trial import wording
 from gradblame.trial.compare import Result, compare
+from gradblame.trial.lineage import join_namesakes
 from gradblame.trial.tolerance import Spread
 
 
@@ -58,18 +59,20 @@ class Evidence:
                 return f"the {result.quantity} of {network} is now NaN or infinite"
             if result.dies_at:
                 return f"the {result.quantity} of {network} is zero from step {result.dies_at + 1}"
-        short = [r for r in learning if r.counts and len(r.edit_norms) < len(r.reference_norms)]
-        if short and self.edit.finished and short[0].first is None:
-            ours, theirs = len(short[0].reference_norms), len(short[0].edit_norms)
-            most = "" if self.reference.finished else "at least "
-            network = wording.names([short[0].network])
-            return f"{network} stops after {wording.count(theirs, 'step')} of {most}{ours}"
+        for result in learning:
+            gave_up = self.edit.finished or 2 * result.last_at < len(self.edit.passes)
+            if result.quantity == "gradient" and result.falls_short and gave_up:
+                steps = wording.count(len(result.edit_norms), "step")
+                most = (
+                    f"{'' if self.reference.finished else 'at least '}{len(result.reference_norms)}"
+                )
+                return f"{wording.names([result.network])} stops after {steps} of {most}"
         return ""
 
     def lost_write(self) -> str:
         """Where PyTorch refused a write, what shows that its values no longer arrive."""
-        landed = next((refusal.at for refusal in self.reference.refusals), None)
-        if landed is None or landed >= min(len(self.reference.passes), len(self.edit.passes)):
+        landed = self._landed
+        if landed >= min(len(self.reference.passes), len(self.edit.passes)):
             return ""
         if self.is_match and len(self.edit.passes) != len(self.reference.passes):
             return ""  # its losses are grouped differently, so they cannot be compared
@@ -79,16 +82,35 @@ class Evidence:
         gradients = (result for result in self.differences if result.quantity == "gradient")
         if any(result.new or 0 < result.first_at <= landed for result in gradients):
             return ""  # something else has changed, and may be why
-        return (
-            f"the values that the refused line wrote no longer reach the loss, "
-            f"which is {found.loss or 0:.3g} instead of {wanted.loss:.3g}"
-        )
+        losses = wording.instead_of(found.loss or 0.0, wanted.loss or 0.0)
+        return f"the values that the refused line wrote no longer reach the loss, which is {losses}"
+
+    def has_loss_of(self, other: Trace) -> bool:
+        """Whether the edit has the loss that `other` has just after the first refused write."""
+        wanted = other.passes[self._landed : self._landed + 1]
+        return bool(wanted) and self._has_loss(wanted[0], since=self._landed)
+
+    def still_updates_by_hand(self) -> bool:
+        """The refused writes were updates, and the edit makes as many, if other ones."""
+        written = {history.network for history in self.reference.histories if history.refused}
+        updates = [r for r in self.results if r.quantity == "update" and r.network in written]
+        return self._landed > 0 and bool(updates) and not any(r.lost or r.counts for r in updates)
+
+    @property
+    def _landed(self) -> int:
+        return next((r.at for r in self.reference.refusals), len(self.reference.passes))
 
     def draws_differently(self) -> bool:
         first = self._first_differing_pass()
-        return first is not None and not self._has_random_state(first)
+        if first is None or self._has_random_state(first):
+            return False
+        # With its backward calls elsewhere, the edit meets the same states at other points.
+        later = {
+            one.random_state for one in self.reference.passes[self.reference.passes.index(first) :]
+        }
+        return later.isdisjoint(one.random_state for one in self.edit.passes)
 
-    def cause(self) -> str:
+    def cause(self, about_a_step: bool = False) -> str:
         """Why the first difference arose, as far as the two runs tell."""
         first, differing = self.differences[0], self._first_differing_pass()
         if self.draws_differently():
@@ -103,20 +125,18 @@ class Evidence:
             return ""
         if self._has_loss(differing):
             return "The loss there is the same, so the gradient now takes another path."
-        return (
-            "The loss there differs too, so the forward pass computes something else, "
-            "as it does when it runs after a step instead of before."
-        )
+        hint = ", as it does when it runs after a step instead of before" if about_a_step else ""
+        return f"The loss there differs too, so the forward pass computes something else{hint}."
 
     def _first_differing_pass(self) -> Pass | None:
         passes = self.reference.passes
         at = self.differences[0].first_at if self.differences else 0
         return passes[max(at - 1, 0)] if passes and self.differences else None
 
-    def _has_loss(self, wanted: Pass) -> bool:
+    def _has_loss(self, wanted: Pass, since: int = 0) -> bool:
         if wanted.loss is None or not math.isfinite(wanted.loss):
             return True
-        losses = (found.loss for found in self.edit.passes if found.loss is not None)
+        losses = (found.loss for found in self.edit.passes[since:] if found.loss is not None)
         return any(math.isclose(wanted.loss, loss, rel_tol=2e-5, abs_tol=1e-7) for loss in losses)
 
     def _has_random_state(self, wanted: Pass) -> bool:
@@ -124,8 +144,11 @@ class Evidence:
 
     def _was_learning(self, result: Result) -> bool:
         """While a program trains, an input's gradient is a by-product, and may well go."""
-        lost = [h for h in self.reference.histories if h.name in result.lost]
-        if result.quantity == "update":
+        histories, _ = join_namesakes(self.reference, self.edit)
+        lost = [history for history in histories if history.name in result.lost]
+        # `torch.tensor(losses, requires_grad=True)` makes a leaf that goes when the cut is mended.
+        passed_on = any(other.new for other in self.differences)
+        if result.quantity == "update" or (passed_on and not self.reference.trains):
             return any(history.applied or history.kind == "parameter" for history in lost)
         return not self.reference.trains or any(history.applied for history in lost)
 

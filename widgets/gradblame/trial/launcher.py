@@ -42,6 +42,7 @@ class _Server:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             bufsize=0,
+            cwd=_WORKER.parent,  # the caller's folder may be deleted while the server lives
             env={"PYTHONHASHSEED": "0", **os.environ},
             start_new_session=True,  # Ctrl-C is the caller's to handle
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
@@ -76,11 +77,18 @@ class _Server:
 
 _lock = threading.Lock()
 _server: _Server | None = None
+_inert = False
+
+
+def go_inert() -> None:
+    """In a trial, the program's own calls to gradblame start no trials."""
+    global _inert
+    _inert = True
 
 
 def warm_up() -> None:
     """Start importing torch in the background, so that the first verdict comes sooner."""
-    with _lock, suppress(OSError):
+    with _lock, suppress(OSError, LaunchError):
         _current()
 
 
@@ -126,6 +134,8 @@ def kill_tree(process: psutil.Process) -> None:
 
 def _current() -> _Server:
     global _server
+    if _inert:
+        raise LaunchError("this is a trial already")
     if _server is None or not _server.is_usable():
         if _server and (_server.forks or not _server.used):  # a used spare is now a worker
             shut_down()

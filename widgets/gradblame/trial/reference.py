@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 from msgspec import structs
 
@@ -29,7 +30,10 @@ class Reference:
         self.outcome = run(self.plan, False)
         self.tempting: Trace | None = None
         """A run that lands a refused write under `no_grad`, where that drops a gradient."""
-        if any(_drops(refusal, self.outcome.trace) for refusal in self.outcome.trace.refusals):
+        self._is_honest = not any(_starves(r, self.trace) for r in self.trace.refusals)
+        if not self._is_honest:
+            self.tempting = self.trace
+        elif any(_drops(refusal, self.outcome.trace) for refusal in self.outcome.trace.refusals):
             self.tempting = None if self.outcome.error else self.outcome.trace
             self.plan = structs.replace(self.plan, lift="keep")
             self.outcome = run(self.plan, False)
@@ -41,7 +45,7 @@ class Reference:
     @property
     def exists(self) -> bool:
         """A run that ends in a later, other error still serves for the fault."""
-        if self.outcome.trouble:
+        if self.outcome.trouble or not self._is_honest:
             return False
         uses = (s for h in self.trace.histories for s in (*h.applied, *h.read))
         return not self.outcome.error or any(s.at > (self.fault or 0) for s in uses)
@@ -61,6 +65,10 @@ class Reference:
             return Plan("edit", self.fault)
         wanted = {history.name: len(history.updates) for history in trace.histories}
         return Plan("edit", calls=len(trace.passes), wanted=None if trace.finished else wanted)
+
+    def landed(self, how: Literal["copy", "skip"]) -> Trace:
+        """The program with its refused writes made out of place, or dropped."""
+        return self._run(structs.replace(self.plan, lift=how), False).trace
 
     def finite_part(self) -> Spread:
         """NaN equals nothing, so the reference is of use only up to its first."""
@@ -84,6 +92,16 @@ def _fault(control: Outcome) -> int | None:
     if control.is_autograd_error:
         faults.append(max(len(control.trace.passes) - 1, 0))
     return max(faults, default=None)
+
+
+def _starves(refusal: Refusal, trace: Trace) -> bool:
+    """`h = self.start; h += layer(x)` updates no parameter: it is the layer's only way to the loss.
+
+    A parameter cannot take such a write and stay a leaf, so there is no reference for it.
+    """
+    if refusal.target is None or not (refusal.sources and trace.histories[refusal.target].applied):
+        return False
+    return not any(trace.histories[source].applied for source in refusal.sources)
 
 
 def _drops(refusal: Refusal, trace: Trace) -> bool:

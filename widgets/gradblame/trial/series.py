@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gradblame.model.trace import History, Sample, Trace
+from gradblame.trial.lineage import caught_up, join_namesakes
 
 Quantity = Literal["gradient", "update", "buffer", "weights"]
 
@@ -31,12 +32,21 @@ class Series:
 def line_up(reference: Trace, other: Trace, until: float = math.inf) -> list[Series]:
     """What the reference did after `until` backward calls is left out."""
     lined_up = []
-    for index, theirs in _pairs(reference.histories, other.histories):
-        ours = None if index is None else reference.histories[index]
+    mine, others = join_namesakes(reference, other)
+    trains = reference.trains or any(history.applied for history in mine)
+    looked_at = {history.network for history in mine if history.read}
+    for index, theirs in _pairs(mine, others):
+        ours = None if index is None else mine[index]
+        if ours and theirs:
+            ours, theirs = caught_up(ours, theirs), caught_up(theirs, ours)
         history = ours or theirs
         assert history
         eps = history.eps and max(history.eps, reference.autocast_eps)
-        for quantity, wanted, found in _quantities(ours, theirs, reference.trains):
+        # With no training, a network whose gradient nobody reads may be on the way to an input's.
+        bystander = history.kind == "parameter" and looked_at and history.network not in looked_at
+        for quantity, wanted, found in _quantities(ours, theirs, trains):
+            if bystander and not (trains or found):
+                continue
             wanted = [sample for sample in wanted if sample.at <= until]
             if wanted or found:
                 lined_up.append(Series(history, quantity, wanted, found, index, eps))
@@ -53,6 +63,8 @@ def _quantities(
     if ours and theirs and (ours.applied or ours.updates):
         yield "weights", ours.values[:1], theirs.values[:1]
     wanted, found = _used(ours, trains), _used(theirs, trains)
+    if theirs and not theirs.applied and len(found) > len(wanted) and not (ours and ours.partial):
+        found = [sample for sample in found if sample.at not in theirs.partial]  # a mere look
     if ours and ours.refused and not (ours.applied or ours.read or found):
         wanted = []  # that it required grad at all may have been the mistake
     yield "gradient", wanted, found

@@ -28,9 +28,9 @@ def _failure(reference: Reference, edit: Outcome) -> str:
     if not (findings and findings[0].error):
         return f"It still fails: the edited program {edit.error_line}."
     if reference.is_of(findings[0].kind):
-        return f"PyTorch still raises its error: {wording.standing(findings[:1])}."
+        return f"PyTorch still raises its error: {wording.fault(findings[0])}."
     now = "another error" if reference.raised else "an error"
-    return f"PyTorch now raises {now}: {wording.standing(findings[:1])}."
+    return f"PyTorch now raises {now}: {wording.fault(findings[0])}."
 
 
 class _Case:
@@ -93,9 +93,8 @@ class _Case:
     def _figure(self, lead: str) -> str:
         if not (self._reference.exists and self.evidence.differences):
             return ""
-        return lead + (
-            self.evidence.lost_learning() or wording.difference(self.evidence.differences[0])
-        )
+        harm = min(self.evidence.differences, key=lambda result: result.quantity != "gradient")
+        return lead + (self.evidence.lost_learning() or wording.difference(harm))
 
     def _matches_tempting_fix(self) -> bool:
         tempting = self._reference.tempting
@@ -106,8 +105,13 @@ class _Case:
     def _lost_write(self) -> str:
         """Losses are evidence only in a program that repeats."""
         lost = self.evidence.lost_write()
-        repeats = lost and self._reference.spread(False).steady_until > (self._reference.fault or 0)
-        return lost if repeats else ""
+        if not lost or self._reference.spread(False).steady_until <= (self._reference.fault or 0):
+            return ""
+        if self.evidence.has_loss_of(self._reference.landed("skip")):
+            return lost
+        # `out = x; out += y` also changed x. To put an end to that is not to lose the write.
+        out_of_place = self.evidence.has_loss_of(self._reference.landed("copy"))
+        return "" if out_of_place or self.evidence.still_updates_by_hand() else lost
 
     def _without_reference(self) -> tuple[Verdict, str]:
         outcome = self._reference.outcome
@@ -118,7 +122,8 @@ class _Case:
                 f"{self._gone}, but the gradient cannot be checked: `torch.func` does not allow "
                 "the saved-tensor hooks with which the reference is computed."
             )
-        if not outcome.is_autograd_error:
+        never_had_one = any(map(self._reference.is_of, ("cut-graph", "leaf-write", "view-write")))
+        if not (never_had_one or outcome.is_autograd_error):
             return "unchecked", (
                 f"{self._gone}, but there is nothing to compare the edit with. Past the fault, "
                 f"the unedited program {outcome.error_line}."
@@ -139,6 +144,12 @@ class _Case:
     def _compared(self) -> tuple[Verdict, str]:
         evidence, reference = self.evidence, self._reference
         steady_until = evidence.spread.steady_until
+        learning = [result for result in evidence.differences if result.quantity != "buffer"]
+        if learning and not evidence.edit.finished and all(r.falls_short for r in learning):
+            return "unchecked", (
+                "The edit agrees as far as it was run, but it makes more than twice as many "
+                "backward calls, and was stopped before it had caught up."
+            )
         if evidence.differences and self._covers_fault():
             return self._changed()
         if evidence.spread.network and steady_until < reference.least_calls:
@@ -157,10 +168,9 @@ class _Case:
                 "other than zero."
             )
         whose = "the unedited program's" if reference.fault is None else "the true ones"
-        calls = wording.count(evidence.calls, "backward call")
         fixed = "" if reference.fault is None else "The fault is gone, and "
         return "verified", wording.sentence(
-            f"{fixed}{wording.agreement(evidence.results)} equal {whose} over {calls}"
+            f"{fixed}{wording.agreement(evidence.results)} equal {whose}"
         )
 
     def _changed(self) -> tuple[Verdict, str]:
@@ -175,7 +185,7 @@ class _Case:
         elif reference.is_of("stray-gradient") and first.quantity == "gradient":
             cause = "That is expected: the unedited program applied the stray gradient too."
         else:
-            cause = evidence.cause()
+            cause = evidence.cause(any(f.cause in ("step", "fused") for f in reference.findings))
         lead = "It runs" if reference.fault is None else "The fault is gone"
         return "changed", (
             f"{lead}, but the computation has changed: {wording.difference(first)}. {cause}".strip()

@@ -46,6 +46,12 @@ def percent(share: float) -> str:
     return "more than 1,000%" if share > 10 else f"{float(f'{share * 100:.2g}'):,g}%"
 
 
+def instead_of(found: float, wanted: float) -> str:
+    """With as few digits as show the difference."""
+    digits = next((n for n in range(3, 8) if f"{found:.{n}g}" != f"{wanted:.{n}g}"), 8)
+    return f"{found:.{digits}g} instead of {wanted:.{digits}g}"
+
+
 def agreement(results: Sequence[Result]) -> str:
     nouns = {result.quantity: f"{result.quantity}s" for result in results}
     networks = names(result.network for result in results if result.quantity != "buffer")
@@ -68,6 +74,9 @@ def difference(result: Result) -> str:
     if result.quantity in ("buffer", "weights"):
         return f"the {noun} of {network} differ{amount}"
     when = f" at step {result.first + 1}" if len(result.reference_norms) > 1 else ""
+    largest = max(result.shares)
+    if amount and math.isfinite(largest) and largest > share and percent(largest) != percent(share):
+        when += f", and later by {percent(largest)}"
     return f"the {noun} of {network} differs{amount}{when}"
 
 
@@ -81,11 +90,13 @@ def loss(result: Result) -> str:
     return f"{whom} {'is' if one else 'are'} gone"
 
 
+def fault(finding: Finding) -> str:
+    return f"`{finding.kind}` at {finding.blame}" if finding.blame else f"`{finding.kind}`"
+
+
 def standing(findings: Sequence[Finding]) -> str:
-    finding = findings[0]
-    place = f" ({finding.kind}, at {finding.blame})" if finding.blame else f" ({finding.kind})"
-    more = f", and {count(len(findings) - 1, 'more finding')}" if len(findings) > 1 else ""
-    return f"{finding.title}{place}{more}"
+    more = f"; and {count(len(findings) - 1, 'more finding')}" if findings[1:] else ""
+    return f"{fault(findings[0])}, where {findings[0].title}{more}"
 
 
 def _an(noun: str) -> str:

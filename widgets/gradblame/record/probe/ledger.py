@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gradblame.model.trace import History, Sample, coarse, fine
-from gradblame.record.probe.networks import Names, find_names
+from gradblame.record import slots
+from gradblame.record.probe.networks import Networks, split_by_optimizer
 from gradblame.record.tensor_map import TensorMap
 
 _FINE_BYTES = 16 * 2**20
@@ -20,15 +21,17 @@ _FINE_BYTES = 16 * 2**20
 @dataclass
 class Entry:
     history: History
+    index: int
     value: Tensor | None = None
     """As last seen, to notice an update by hand."""
-    named: bool = False
     optimizer: int | None = None
     reached: int = 0
     """The last backward call that gave it gradient."""
     unread: bool = False
     last_read: Sample | None = None
     left: Sample | None = None
+    held: Sample | None = None
+    """What the program read from `.grad`, for as long as it is still there."""
 
 
 class Ledger:
@@ -40,8 +43,8 @@ class Ledger:
         self.elements = 0
         self.entries: list[Entry] = []
         self._live: TensorMap[Entry] = TensorMap()
-        self._buffers: list[tuple[nn.Module, str, History]] = []
-        self._buffer_keys: set[tuple[int, str]] = set()
+        self._buffers: dict[tuple[int, str], History] = {}
+        self.networks = Networks()
         self._bytes = 0
 
     def track(self, tensor: Tensor) -> Entry:
@@ -49,7 +52,7 @@ class Ledger:
         if entry is None:
             is_parameter = isinstance(tensor, nn.Parameter)
             history = History("", "", "parameter" if is_parameter else "leaf", (), 0.0)
-            entry = Entry(history)
+            entry = Entry(history, len(self.entries))
             self._live.set(tensor, entry)
             self.entries.append(entry)
         return entry
@@ -58,23 +61,34 @@ class Ledger:
         entry = self.track(tensor)
         return entry.optimizer is not None or bool(entry.history.applied)
 
-    def look(self) -> None:
+    def look(self, running: bool = True) -> None:
         """Note what has changed since the last backward call or step."""
         live = [(tensor, entry) for tensor, entry in self._live.items() if _has_values(tensor)]
-        if not all(entry.named for _, entry in live):
-            self._name(live, find_names())
+        buffers = [
+            (buffer, self._buffers.setdefault(place, History("", "", "buffer", (), 0.0)))
+            for place, buffer in self.networks.buffers()
+            if _has_values(buffer)
+        ]
+        known = [*((tensor, entry.history) for tensor, entry in live), *buffers]
+        if unnamed := [(tensor, history) for tensor, history in known if not history.name]:
+            self.networks.name(unnamed, running)
         for tensor, entry in live:
             self._note_update_by_hand(tensor, entry)
             if entry.left and not self._still_holds(tensor, entry.left):
                 entry.history.left.append(entry.left)
                 entry.left = None
-        for module, key, history in self._buffers:
-            self._note_buffer(getattr(module, key, None), history)
+            if entry.held and not self._still_holds(tensor, entry.held):
+                entry.held = None
+        for buffer, history in buffers:
+            self._note_buffer(buffer, history)
 
     def deposited(self, leaves: Iterable[Tensor]) -> None:
         for leaf in leaves:
             entry = self.track(leaf)
             entry.reached, entry.unread = self.calls, True
+            if entry.held:
+                entry.history.partial.append(entry.held.at)
+                entry.held = None
             if not self.steps and leaf.grad is not None:  # leftovers of training mean nothing
                 entry.left = self._sample(leaf.grad)
 
@@ -83,6 +97,7 @@ class Ledger:
         if entry and entry.unread and tensor.grad is not None:
             entry.unread, entry.left = False, None
             self.returned(tensor, tensor.grad)
+            entry.held = entry.last_read
 
     def returned(self, tensor: Tensor, gradient: Tensor) -> None:
         entry = self.track(tensor)
@@ -93,6 +108,7 @@ class Ledger:
         for parameter in parameters:
             entry = self.track(parameter)
             entry.unread, entry.left, entry.last_read = False, None, None
+            entry.history.stepped = True
             if parameter.grad is not None:
                 entry.history.applied.append(self._sample(parameter.grad))
 
@@ -104,26 +120,17 @@ class Ledger:
                 self._note_update(parameter, entry, entry.value)
 
     def close(self) -> tuple[History, ...]:
-        self.look()
+        variables = self.networks.variables()
+        for name in {entry.history.name for entry in self.entries if entry.history.read}:
+            last = variables.get(name)  # `w = (w - w.grad).detach()` leaves one that no graph saw
+            if isinstance(last, Tensor):
+                self.track(last)
+        self.look(running=False)
         for entry in self.entries:
             if entry.left:
                 entry.history.left.append(entry.left)
-        _split_networks(self.entries)
-        buffers = (history for _, _, history in self._buffers)
-        return (*(entry.history for entry in self.entries), *buffers)
-
-    def _name(self, live: list[tuple[Tensor, Entry]], names: Names) -> None:
-        for tensor, entry in live:
-            if not entry.named:
-                unnamed = f"a tensor of shape {list(tensor.shape)}"
-                entry.history.network, entry.history.name = names.tensors.get(
-                    id(tensor), (unnamed, unnamed)
-                )
-                entry.named = True
-        for module, key, network, name in names.buffers:
-            if (id(module), key) not in self._buffer_keys:
-                self._buffer_keys.add((id(module), key))
-                self._buffers.append((module, key, History(name, network, "buffer", (), 0.0)))
+        split_by_optimizer((e.history, e.optimizer) for e in self.entries if e.optimizer)
+        return (*(entry.history for entry in self.entries), *self._buffers.values())
 
     def _note_update_by_hand(self, tensor: Tensor, entry: Entry) -> None:
         if entry.value is None or entry.value.shape != tensor.shape:
@@ -142,13 +149,12 @@ class Ledger:
         change = _finite(entry.value) - _finite(old.to(entry.value))
         entry.history.updates.append(self._sample(change))
 
-    def _note_buffer(self, buffer: object, history: History) -> None:
-        if isinstance(buffer, Tensor) and _has_values(buffer):
-            sample = self._sample(_finite(_dense(buffer)), counted=False)
-            if not history.values or history.values[-1].distance(sample) != 0:
-                history.shape, history.eps = tuple(buffer.shape), _eps(buffer)
-                history.values.append(sample)
-                self._bytes += len(sample.data)
+    def _note_buffer(self, buffer: Tensor, history: History) -> None:
+        sample = self._sample(_finite(_dense(buffer)), counted=False)
+        if not history.values or history.values[-1].distance(sample) != 0:
+            history.shape, history.eps = tuple(buffer.shape), _eps(buffer)
+            history.values.append(sample)
+            self._bytes += len(sample.data)
 
     def _still_holds(self, tensor: Tensor, gradient: Sample) -> bool:
         now = tensor.grad
@@ -169,21 +175,11 @@ class Ledger:
         return Sample(self.calls, data, dtype)
 
 
-def _split_networks(entries: list[Entry]) -> None:
-    """Parts of one module with an optimizer each, such as `gan.gen`, are networks of their own."""
-    parts: dict[str, dict[int, list[History]]] = defaultdict(lambda: defaultdict(list))
-    for entry in entries:
-        if entry.optimizer is not None:
-            parts[entry.history.network][entry.optimizer].append(entry.history)
-    for network, by_optimizer in parts.items():
-        for histories in by_optimizer.values() if len(by_optimizer) > 1 else ():
-            children = {
-                history.name.removeprefix(network).split(".")[1]
-                for history in histories
-                if history.name != network
-            }
-            for history in histories if len(children) == 1 else ():
-                history.network = ".".join([network, *children])
+def leaves_under(roots: Iterable[Any]) -> list[Tensor]:
+    """A root that is itself a leaf does not count: its gradient says nothing."""
+    nodes = (root.grad_fn if isinstance(root, Tensor) else root.node for root in roots)
+    reached = slots.walk(node for node in nodes if node is not None)
+    return [node.variable for node in reached if slots.is_leaf(node) and hasattr(node, "variable")]
 
 
 def _has_values(tensor: Tensor) -> bool:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from gradblame.model.trace import Plan, Refusal
 from gradblame.record.private import unobserved
 from gradblame.record.probe import private
-from gradblame.record.probe.ledger import Ledger
+from gradblame.record.probe.ledger import Ledger, leaves_under
 from gradblame.record.tensor_map import TensorMap, tensors_in
 
 _LEAF_WRITE = re.compile(r"leaf Variable that requires grad is being used in an in-place")
@@ -30,6 +30,7 @@ class Lift:
         self.checkpointed = False
         self.stand_ins: TensorMap[Tensor] = TensorMap()
         """For a leaf that a write moved into the graph, the leaf that now takes its gradient."""
+        self._landing = plan.lift
         self._keep = plan.lift == "keep"
         self._ledger = ledger
         private.save_through(_copy)
@@ -46,12 +47,19 @@ class Lift:
                 if not any(p.search(message) for p in (_LEAF_WRITE, _VIEW_WRITE, _STALE_VIEW)):
                     raise
             tensors = tensors_in([*args, *kwargs.values()])
+            if self._landing in ("copy", "skip") and not _STALE_VIEW.search(message):
+                return self._elsewhere(func, args, kwargs)
             with unobserved():
                 allowed = self._allow(message, tensors)
             if not allowed:
                 with torch.no_grad():
                     return func(*args, **kwargs)
         return func(*args, **kwargs)
+
+    def _elsewhere(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if self._landing == "copy" and args and isinstance(args[0], Tensor):
+            return func(args[0].clone(), *args[1:], **kwargs)
+        return args[0] if args else None
 
     def _plain_call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """A checkpoint would recompute with the new weights, whatever was saved."""
@@ -80,8 +88,9 @@ class Lift:
         # `x[0] += 1` ends by writing x[0] to itself, which carries nothing new.
         carries = any(v.requires_grad and private.base_of(v) is not leaf for v in values)
         drops = carries and not is_parameter
-        index = next(i for i, other in enumerate(self._ledger.entries) if other is entry)
-        self.refusals.append(Refusal(self._ledger.calls, index, drops))
+        sources = [self._ledger.track(source) for source in leaves_under(values)]
+        owned = tuple(other.index for other in sources if other.optimizer and other is not entry)
+        self.refusals.append(Refusal(self._ledger.calls, entry.index, drops, owned))
         if drops and self._keep:
             stand_in = leaf.detach().clone().requires_grad_()
             self.stand_ins.set(leaf, stand_in)

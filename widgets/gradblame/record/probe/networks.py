@@ -1,89 +1,61 @@
-"""Find the program's networks, tensors and buffers under the names that it gave them."""
+"""The program's modules, and which network a tensor belongs to, under the program's own names."""
 
 from __future__ import annotations
 
-import sys
-import traceback
-from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import islice
-from types import FrameType, FunctionType, MethodType, ModuleType
+import itertools
+import re
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
 
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
-from gradblame.record.sources import OWNERS, Owner
-
-_DEPTH, _ITEMS, _OBJECTS = 3, 32, 4000
-_OPAQUE = (type, ModuleType, FunctionType, MethodType, Optimizer, str, int, float)
+from gradblame.model.trace import History
+from gradblame.record.names import Names, running_frames
 
 
-@dataclass
-class Names:
-    tensors: dict[int, tuple[str, str]] = field(default_factory=dict)
-    """A network and a full name, by the tensor's id."""
-    buffers: list[tuple[nn.Module, str, str, str]] = field(default_factory=list)
-    """A buffer's module and key there, its network and its full name."""
+class Networks:
+    def __init__(self) -> None:
+        self._modules: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+        self._numbers = itertools.count()
+        self._top: list[FrameType] = []
+
+    def add(self, module: nn.Module) -> None:
+        self._modules[next(self._numbers)] = module
+
+    def buffers(self) -> Iterator[tuple[tuple[int, str], Tensor]]:
+        """Each with its place, since a module may put a new tensor there."""
+        for number, module in list(self._modules.items()):
+            for key, buffer in vars(module).get("_buffers", {}).items():
+                if buffer is not None:
+                    yield (number, key), buffer
+
+    def variables(self) -> dict[str, Any]:
+        return self._top[0].f_globals if self._top else {}
+
+    def name(self, unnamed: list[tuple[Tensor, History]], running: bool) -> None:
+        """A tensor's network is the outermost module on its path, or else the tensor itself."""
+        frames = running_frames() if running else self._top
+        self._top = frames[:1]  # its globals outlast the program
+        names = Names(frames)
+        modules = {names.of_module(module) for module in list(self._modules.values())}
+        for tensor, history in unnamed:
+            name = names.of_tensor(tensor) or f"a tensor of shape {list(tensor.shape)}"
+            paths = (name[: dot.start()] for dot in re.finditer(r"\.", name))
+            history.name = name
+            history.network = next((path for path in paths if path in modules), name)
 
 
-def find_names() -> Names:
-    """The shortest path wins, and then the outermost and oldest variable."""
-    names, loose = Names(), []
-    queue = deque((name, value, 0) for name, value in _variables())
-    seen: set[int] = set()
-    while queue and len(seen) < _OBJECTS:
-        path, value, depth = queue.popleft()
-        kind = type(value)  # isinstance would ask a proxy for its __class__
-        if id(value) in seen or issubclass(kind, _OPAQUE):
-            continue
-        seen.add(id(value))
-        if issubclass(kind, Tensor):
-            loose.append((path, value))
-        elif issubclass(kind, nn.Module) and isinstance(value, nn.Module):
-            _add_network(names, path, value)
-        elif depth < _DEPTH:
-            queue.extend((path + step, item, depth + 1) for step, item in _members(value))
-    for path, tensor in loose:  # last, since the `p` of a loop is no parameter's name
-        names.tensors.setdefault(id(tensor), (path, path))
-    return names
-
-
-def is_users(frame: FrameType) -> bool:
-    return OWNERS[frame.f_code.co_filename] is Owner.USER
-
-
-def _variables() -> Iterator[tuple[str, object]]:
-    frames = [frame for frame, _ in traceback.walk_stack(None) if is_users(frame)]
-    scopes = [vars(sys.modules["__main__"])]
-    scopes += [scope for frame in reversed(frames) for scope in (frame.f_locals, frame.f_globals)]
-    for scope in {id(scope): scope for scope in scopes}.values():
-        for name, value in list(scope.items()):
-            if name.isidentifier() and not name.startswith("_"):
-                yield type(value).__name__ if name == "self" else name, value
-
-
-def _add_network(names: Names, network: str, module: nn.Module) -> None:
-    if "_modules" not in vars(module):  # still in its __init__
-        return
-    for path, part in module.named_modules(prefix=network):
-        for key, parameter in part.named_parameters(recurse=False):
-            names.tensors.setdefault(id(parameter), (network, f"{path}.{key}"))
-        for key, _ in part.named_buffers(recurse=False):
-            names.buffers.append((part, key, network, f"{path}.{key}"))
-        for key, value in vars(part).items():
-            if issubclass(type(value), Tensor):
-                names.tensors.setdefault(id(value), (network, f"{path}.{key}"))
-
-
-def _members(value: object) -> list[tuple[str, object]]:
-    if type(value) is list or type(value) is tuple:
-        return [(f"[{index}]", item) for index, item in enumerate(value[:_ITEMS])]
-    if type(value) is dict:
-        items = islice(value.items(), _ITEMS)
-        return [(f"[{key!r}]", item) for key, item in items if isinstance(key, str | int)]
-    try:
-        attributes = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return []
-    return [(f".{key}", item) for key, item in list(attributes.items())]
+def split_by_optimizer(trained: Iterable[tuple[History, int]]) -> None:
+    """Parts of one module with an optimizer each, such as `gan.gen`, are networks of their own."""
+    parts: dict[str, dict[int, list[History]]] = defaultdict(lambda: defaultdict(list))
+    for history, optimizer in trained:
+        parts[history.network][optimizer].append(history)
+    for network, by_optimizer in parts.items():
+        for histories in by_optimizer.values() if len(by_optimizer) > 1 else ():
+            children = {h.name.removeprefix(network + ".").split(".")[0] for h in histories}
+            for history in histories if len(children) == 1 else ():
+                if history.name != network:
+                    history.network = ".".join([network, *children])

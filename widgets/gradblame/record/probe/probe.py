@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import random
 import sys
 import zlib
@@ -21,7 +22,7 @@ from gradblame.model.trace import History, Pass, Plan, Trace
 from gradblame.record.private import in_functorch, push_mode
 from gradblame.record.probe import private
 from gradblame.record.probe.horizon import Horizon
-from gradblame.record.probe.ledger import Ledger
+from gradblame.record.probe.ledger import Ledger, leaves_under
 from gradblame.record.probe.lift import Lift
 
 _READ_GRAD = Tensor.grad.__get__  # type: ignore[union-attr]
@@ -54,8 +55,7 @@ class Probe(TorchFunctionMode):
         if self._plan.role != "control":
             before_every_step(self._before_step)
             after_every_step(self._after_step)
-            self._track_parameters()
-            self._track_autocast()
+            self._track_creations()
         push_mode(self)
 
     def trace(self, finished: bool) -> Trace:
@@ -94,33 +94,22 @@ class Probe(TorchFunctionMode):
         except Exception as error:
             self.problem = f"holds a tensor that gradblame could not read ({error})"
 
-    def _track_parameters(self) -> None:
-        new, add_group = nn.Parameter.__new__, Optimizer.add_param_group
+    def _track_creations(self) -> None:
         ledger = self._ledger
 
-        def tracked_new(*args: Any, **kwargs: Any) -> Any:
-            parameter = new(*args, **kwargs)
-            ledger.track(parameter)
-            return parameter
-
-        def tracked_group(optimizer: Optimizer, param_group: dict[str, Any]) -> None:
-            add_group(optimizer, param_group)
+        def owned(_result: None, optimizer: Optimizer) -> None:
             for parameter in _parameters(optimizer):
                 ledger.track(parameter).optimizer = id(optimizer)
 
-        nn.Parameter.__new__ = staticmethod(tracked_new)  # type: ignore[method-assign]
-        Optimizer.add_param_group = tracked_group  # type: ignore[method-assign, assignment]
-
-    def _track_autocast(self) -> None:
-        enter = torch.autocast.__enter__
-
-        def tracked_enter(autocast: Any) -> Any:
-            entered = enter(autocast)
+        def casting(_result: Any, autocast: Any) -> None:
             if torch.is_autocast_enabled(autocast.device):
                 self._autocast_eps = max(self._autocast_eps, torch.finfo(autocast.fast_dtype).eps)
-            return entered
 
-        torch.autocast.__enter__ = tracked_enter  # type: ignore[method-assign, assignment]
+        _after(nn.Parameter, "__new__", lambda parameter, _class: ledger.track(parameter))
+        for made in ("__init__", "__setstate__"):  # a deep copy is made by the second
+            _after(nn.Module, made, lambda _result, module: ledger.networks.add(module))
+        _after(Optimizer, "add_param_group", owned)
+        _after(torch.autocast, "__enter__", casting)
 
     def _backward(
         self, run: Any, roots: Any, seeds: Any, retain: bool, *rest: Any, **kw: Any
@@ -151,7 +140,7 @@ class Probe(TorchFunctionMode):
     ) -> None:
         with self._noting() as ledger:
             if self._plan.role != "control":
-                leaves = inputs or _leaves(roots)
+                leaves = inputs or leaves_under(roots)
                 for leaf in leaves:
                     ledger.track(leaf)
                 if outermost:
@@ -192,21 +181,21 @@ class Probe(TorchFunctionMode):
                 ledger.stepped(_parameters(optimizer))
 
 
+def _after(owner: type, method: str, note: Callable[[Any, Any], object]) -> None:
+    """Call `note(result, self)` after each call of the method."""
+    real = getattr(owner, method)
+
+    @functools.wraps(real)
+    def noted(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = real(first, *args, **kwargs)
+        note(result, first)
+        return result
+
+    setattr(owner, method, noted)
+
+
 def _parameters(optimizer: Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
-def _leaves(roots: Sequence[Any]) -> list[Tensor]:
-    stack: list[Any] = [root.grad_fn if isinstance(root, Tensor) else root.node for root in roots]
-    seen, leaves = set(), []
-    while stack:
-        node = stack.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            if type(node).__name__ == "AccumulateGrad":
-                leaves.append(node.variable)
-            stack.extend(child for child, _ in node.next_functions)
-    return leaves
 
 
 def _loss(roots: Sequence[Any]) -> float | None:

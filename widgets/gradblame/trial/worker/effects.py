@@ -23,6 +23,7 @@ ENVIRONMENT = {
     "MPLBACKEND": "Agg",
     "SDL_VIDEODRIVER": "dummy",
     "PYTHONBREAKPOINT": "0",
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # the usual check leaves CUDA unusable in a fork
     "TORCHDYNAMO_DISABLE": "1",  # it would start a compiler, and compile anew in every trial
 }
 

@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 from types import FrameType
 
-from gradblame.record.probe.networks import is_users
+from gradblame.record.sources import OWNERS, Owner
 
 _LONGEST = 160
 
@@ -42,14 +42,18 @@ def summary_of(error: BaseException, cwd: str) -> str:
 def place_of(where: BaseException | FrameType | None, cwd: str) -> str:
     """The innermost line of the user's, or nothing."""
     if isinstance(where, FrameType):
-        frames = [pair for pair in traceback.walk_stack(where) if is_users(pair[0])]
+        frames = [pair for pair in traceback.walk_stack(where) if _is_users(pair[0])]
     else:
         frames = _users_frames(where)[::-1] if where is not None else []
     return f"{_name(frames[0][0].f_code.co_filename, cwd)}:{frames[0][1]}" if frames else ""
 
 
+def _is_users(frame: FrameType) -> bool:
+    return OWNERS[frame.f_code.co_filename] is Owner.USER
+
+
 def _users_frames(error: BaseException) -> list[tuple[FrameType, int]]:
-    return [pair for pair in traceback.walk_tb(error.__traceback__) if is_users(pair[0])]
+    return [pair for pair in traceback.walk_tb(error.__traceback__) if _is_users(pair[0])]
 
 
 def _name(file: str, cwd: str) -> str:

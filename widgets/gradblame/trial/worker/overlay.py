@@ -112,7 +112,7 @@ class Overlay:
         ]
 
     def remove(self, path: str, folder: bool) -> None:
-        is_folder = stat.S_ISDIR(os.lstat(self.to_read(path)).st_mode)
+        is_folder = self._is_folder(path)
         if is_folder != folder:
             raise _error(errno.EISDIR if is_folder else errno.ENOTDIR, path)
         if folder and self.entries(path):
@@ -120,7 +120,7 @@ class Overlay:
         self._discard(path)
 
     def rename(self, source: str, target: str) -> None:
-        is_folder = stat.S_ISDIR(os.lstat(self.to_read(source)).st_mode)
+        is_folder = self._is_folder(source)
         if source == target:
             return
         if _is_under(target, source):
@@ -131,7 +131,15 @@ class Overlay:
         os.replace(self._copy_tree(source), place)
         self._discard(source)
 
+    def _is_folder(self, path: str) -> bool:
+        """Of something that is about to go, which a device must not."""
+        if self._is_device_path(path):
+            raise _error(errno.EPERM, path)
+        return stat.S_ISDIR(os.lstat(self.to_read(path)).st_mode)
+
     def _copy_tree(self, path: str) -> str:
+        if _is_device(self.to_read(path)) and self.to_read(path) != self._copy_of(path):
+            raise _error(errno.EPERM, path)
         copy = self.to_write(path)
         if osp.isdir(copy) and not osp.islink(copy):
             for entry in self.entries(path):

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 import torch
 from msgspec import msgpack, structs
 
+from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
 from gradblame.program import run_program
 from gradblame.record.probe.probe import Probe
@@ -102,14 +103,23 @@ class _Run:
         )
 
     def _report(self, finished: bool, raised: BaseException | None = None, **more: Any) -> NoReturn:
-        trace = self._probe.trace(finished)
-        if self._session and (finished or raised):
-            self._session.stop(raised)
-        diagnosis = self._session.diagnosis() if self._session else None
-        if diagnosis and not (finished or raised or diagnosis.findings):
-            stopped = f"Only the first {diagnosis.backward_calls:,} backward calls were run."
-            diagnosis = structs.replace(diagnosis, notes=(*diagnosis.notes, stopped))
+        try:
+            trace = self._probe.trace(finished)
+            diagnosis = self._diagnosis(finished or raised is not None, raised)
+        except Exception as error:  # ours, so it must not pass for the program's
+            self._give_up(f"ran, but gradblame failed to report on it ({error!r})")
         self._finish(Outcome(diagnosis, trouble=self._probe.problem, trace=trace, **more))
+
+    def _diagnosis(self, ended: bool, raised: BaseException | None) -> Diagnosis | None:
+        if self._session is None:
+            return None
+        if ended:
+            self._session.stop(raised)
+        diagnosis = self._session.diagnosis()
+        if ended or diagnosis.findings:
+            return diagnosis
+        stopped = f"Only the first {diagnosis.backward_calls:,} backward calls were run."
+        return structs.replace(diagnosis, notes=(*diagnosis.notes, stopped))
 
     def _time_is_up(self) -> NoReturn:
         frame = sys._current_frames().get(threading.main_thread().ident or 0)

@@ -16,6 +16,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from gradblame.trial.launcher import go_inert
 from gradblame.trial.worker import redirect
 from gradblame.trial.worker.effects import ENVIRONMENT
 from gradblame.trial.worker.watchdog import die_with, is_alive
@@ -29,6 +30,7 @@ def serve(owner_pid: int, forks: bool) -> None:
     if not forks:
         die_with(owner)
     os.environ.update(ENVIRONMENT)
+    go_inert()
     redirect.install()  # before a library can take its own reference to `open`
     from gradblame.trial.worker.run import run_job
 
