@@ -81,10 +81,10 @@ def test_each_prediction_has_one_right_answer_and_feedback_for_all(path):
 def test_each_offered_edit_has_a_stored_verdict(path):
     waiting = set()
     for cell in cells(path, "code"):
-        if offer := re.search(r"^edits = (\{.*)", cell.source, re.M | re.S):
+        if offer := re.search(r"^\w*edits = (\{.*)", cell.source, re.M | re.S):
             assert not waiting
             waiting = {key.value for key in ast.parse(offer[1], mode="eval").body.keys}
-        elif judged := re.fullmatch(r'\w+\.judge\(edits\["(.+)"\]\)', cell.source):
+        elif judged := re.fullmatch(r'\w+\.judge\(\w*edits\["(.+)"\]\)', cell.source):
             waiting.remove(judged[1])
             assert re.match("verified|changed|masked|failing", cell.outputs[-1].data["text/plain"])
     assert not waiting
