@@ -124,7 +124,11 @@ WRONG = {
     "a misspelt name": ({"head(hidden)": "haed(hidden)"}, "failing", "NameError.* at cell 2:7"),
     "a failing exit": ({STEP: "    exit(3)\n"}, "failing", r"calls `exit\(3\)` at cell 2:10"),
     "waiting for input": ({STEP: "    input()\n"}, "failing", "EOFError"),
-    "another autograd error": ({BACKWARD: BACKWARD * 2}, "failing", "another error.*freed-graph"),
+    "another autograd error": (
+        {BACKWARD: BACKWARD * 2},
+        "failing",
+        "another error.*a second time.*freed-graph",
+    ),
 }
 
 

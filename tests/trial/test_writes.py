@@ -202,3 +202,17 @@ def test_a_write_may_move_to_after_the_backward_call(step):
         ({f"{write}; {backward}": f"{backward}; {write}"}, "verified"),
         ({f"{write}; {backward}": f"{backward}; w.data.clamp_(-1, 0.5)"}, "changed"),
     )
+
+
+def test_a_match_says_that_a_hidden_write_stays_out_of_the_gradient():
+    write = "hidden.data.mul_(2)"
+    check(
+        edited(TRAINING, {"hidden += 1": write}),
+        ({write: f"hidden = hidden.clone(); {write}"}, "verified.*leaves out the write"),
+        ({write: "hidden = 2 * hidden"}, "changed"),
+    )
+    write = "head.weight.data.mul_(0.5)"
+    check(
+        edited(TRAINING, FIX | {"loss.backward()": f"{write}; loss.backward()"}),
+        ({f"{write}; loss.backward()": f"loss.backward(); {write}"}, "verified.*true ones"),
+    )

@@ -20,6 +20,7 @@ class Reference:
         self.findings = control.findings
         self.raised = control.is_autograd_error
         self.fault = _fault(control)
+        self.hides_a_write = _hides_a_write(control)
         self.plan = Plan(
             "reference",
             self.fault,
@@ -92,6 +93,19 @@ def _fault(control: Outcome) -> int | None:
     if control.is_autograd_error:
         faults.append(max(len(control.trace.passes) - 1, 0))
     return max(faults, default=None)
+
+
+def _hides_a_write(control: Outcome) -> bool:
+    """`y.data.mul_(2)` on a computed `y` has a derivative, which the reference lacks as well."""
+    graphs = control.diagnosis.graphs if control.diagnosis else ()
+    return any(
+        saved.state == "silent-overwrite" and saved.tensor.requires_grad and not saved.tensor.leaf
+        for finding in control.findings
+        if finding.cause in ("data", "numpy") and finding.graph is not None
+        for node in graphs[finding.graph].nodes
+        for saved in node.saved
+        if saved.tensor and saved.tensor.view_of is None  # a weight's transpose is not computed
+    )
 
 
 def _starves(refusal: Refusal, trace: Trace) -> bool:

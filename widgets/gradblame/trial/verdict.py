@@ -30,7 +30,8 @@ def _failure(reference: Reference, edit: Outcome) -> str:
     if reference.is_of(findings[0].kind):
         return f"PyTorch still raises its error: {wording.fault(findings[0])}."
     now = "another error" if reference.raised else "an error"
-    return f"PyTorch now raises {now}: {wording.fault(findings[0])}."
+    message = wording.opening(findings[0].error)
+    return f'PyTorch now raises {now}, "{message}": {wording.fault(findings[0])}.'
 
 
 class _Case:
@@ -159,7 +160,10 @@ class _Case:
                 "taken from the clock, a thread, or data that changes between runs."
             )
         if reference.is_of("cut-graph"):
-            return self._masked("the gradient that was cut off is still missing")
+            return self._masked(
+                "it computes just what the broken program did: "
+                "the gradient that was cut off is still missing"
+            )
         if reference.is_of("stray-gradient", "twice", "foreign") and evidence.is_match:
             return self._masked("it trains exactly as before, with the stray gradient in it")
         if not evidence.is_match:
@@ -169,9 +173,14 @@ class _Case:
             )
         whose = "the unedited program's" if reference.fault is None else "the true ones"
         fixed = "" if reference.fault is None else "The fault is gone, and "
-        return "verified", wording.sentence(
-            f"{fixed}{wording.agreement(evidence.results)} equal {whose}"
-        )
+        agreement = f"{fixed}{wording.agreement(evidence.results)} equal"
+        if reference.hides_a_write:
+            return "verified", wording.sentence(
+                f"{agreement} those of the forward pass as autograd recorded it. That leaves out "
+                "the write that was hidden from autograd: if its derivative should count, "
+                "make it out of place"
+            )
+        return "verified", wording.sentence(f"{agreement} {whose}")
 
     def _changed(self) -> tuple[Verdict, str]:
         evidence, reference = self.evidence, self._reference

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 
 from gradblame.model.finding import Finding
@@ -88,6 +89,11 @@ def loss(result: Result) -> str:
     if result.quantity == "gradient":
         return f"{whom} no longer {'gets' if one else 'get'} a gradient"
     return f"{whom} {'is' if one else 'are'} gone"
+
+
+def opening(message: str) -> str:
+    """The words by which people know an error, short of its details."""
+    return re.split(r"[:.\n]| \(", message)[0].strip()
 
 
 def fault(finding: Finding) -> str:
