@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 from gradblame.diagnose.common import node_name
+from gradblame.model.events import BackwardEnded
 from gradblame.model.finding import Carrier, Role
 from gradblame.model.graph import Graph, Node
 from gradblame.model.site import Site
 
 
-def carrier_of(graph: Graph, broken: Node, previous_time: int | None) -> Carrier | None:
-    """`previous_time` is when the same backward line last ran."""
-    if previous_time is None or broken.time is None or broken.time > previous_time:
+def carrier_of(graph: Graph, broken: Node, call: BackwardEnded) -> Carrier | None:
+    previous = call.previous_time
+    if previous is None or broken.time is None or broken.time > previous:
         return None
     old = {broken.id: broken}
     for node in graph.nodes[broken.id + 1 :]:
         fed_by = [old[index] for index in node.inputs if index in old]
-        if fed_by and node.time is not None and node.time > previous_time:
+        if fed_by and (node.time or 0) > previous and not _below(node.site, call.site):
             carried = max(fed_by, key=lambda candidate: candidate.id)
             return Carrier(node_name(carried), carried.site, node.site)
         if fed_by:
             old[node.id] = node
     return None
+
+
+def _below(site: Site | None, backward: Site | None) -> bool:
+    """A line under the backward call runs after it, and yet in the same iteration."""
+    if site is None or backward is None:
+        return False
+    return any(
+        (frame.file, frame.function) == (site.file, site.function) and frame.line < site.line
+        for frame in (backward, *backward.callers)
+    )
 
 
 def carrier_labels(carrier: Carrier | None) -> list[tuple[Role, Site | None, str]]:

@@ -28,11 +28,11 @@ _CAUSES = {
         "`torch.tensor(...)`",
         "`torch.tensor` copies values into a new leaf. `torch.stack` and `torch.cat` keep the graph.",
     ),
-    "parameter": ("`{op}(...)`", "Wrapping a value makes a new leaf, with no path to its past."),
+    "parameter": ("`{op}(...)`", "Wrapping a value makes a new leaf, with no past."),
     "no_grad": ("`no_grad`", "Nothing that runs with grad off is recorded."),
     "discrete": ("`{op}`", "An index, a comparison or an integer has no derivative."),
     "grad": ("`torch.autograd.grad`", "A gradient has a graph only with `create_graph=True`."),
-    "frozen": ("`requires_grad = False`", "Every parameter that the loss depends on is frozen."),
+    "frozen": ("`requires_grad = False`", "A frozen parameter starts no graph."),
     "function": (
         "`{op}`",
         "A custom Function or a reentrant checkpoint records nothing inside, and passes gradient "
@@ -72,7 +72,7 @@ class CutGraphs:
             for cut in event.cuts or ():
                 if cut.leaves:
                     self._remember(self._cuts, cut, event)
-                    if event.loss_is_leaf:
+                    if event.loss_is_leaf and cut.cause != "frozen":
                         self._remember(self._leaf_losses, cut, event)
             for term in event.dead_terms:
                 self._remember(self._terms, min(term.cuts, key=self._rank), event, term.added)
@@ -100,7 +100,7 @@ class CutGraphs:
         for seen, keys in by_cut.values():
             yield self._starved(seen, keys)
         for seen in self._terms.values():
-            if any(id(seen.backward.site) in a.trained_by for a in self._upstream(seen.cut)):
+            if self._is_trained_by(seen.cut, seen.backward.site):
                 yield self._dead_term(seen)
         yield from self._idle_optimizers(unexplained)
 
@@ -123,7 +123,7 @@ class CutGraphs:
         seen.count += 1
 
     def _likeliest(self, reaching: list[_Seen], starved: Account) -> _Seen:
-        """A cut before another optimizer's loss, like a GAN's detached fake, is there on purpose."""
+        """A cut before another optimizer's loss, like a GAN's detached fake, is meant."""
         if len(reaching) == 1:
             return reaching[0]
         accounts = self._accounts
@@ -139,6 +139,9 @@ class CutGraphs:
 
     def _trains(self, cut: Cut) -> bool:
         return any(account.in_optimizer or account.ever_applied for account in self._upstream(cut))
+
+    def _is_trained_by(self, cut: Cut, backward: Site | None) -> bool:
+        return any(id(backward) in account.trained_by for account in self._upstream(cut))
 
     def _rank(self, cut: Cut) -> tuple[bool, int, int]:
         return not self._trains(cut), _LAST.get(cut.cause, 0), -cut.time
@@ -168,7 +171,9 @@ class CutGraphs:
                     error=event.error,
                 )
             )
-        cut, *others = sorted(event.cuts, key=self._rank)
+        # What this very line used to train is what it has lost.
+        lost = [c for c in event.cuts if self._is_trained_by(c, event.site)]
+        cut, *others = sorted(lost or event.cuts, key=self._rank)
         notes = [
             f"{_spoken(other)} at {other.site} cuts another path to it."
             for other in others

@@ -23,7 +23,7 @@ def freed_graph(event: BackwardEnded) -> Found:
     shared = graph.nodes[stopped_at]
     earlier = None if shared.freed_by is None else graph.backwards[shared.freed_by]
     blame = earlier.site if earlier else None
-    carrier = carrier_of(graph, shared, event.previous_time)
+    carrier = carrier_of(graph, shared, event)
     notes = carrier_notes(carrier)
     if earlier is None:
         notes.append("The call that freed it is unknown: it ran unwatched, or too long ago.")

@@ -49,7 +49,7 @@ def _finding(event: BackwardEnded, graph: Graph, edges: list[Edge], error: str) 
     elif _is_internal(graph, edge):
         blame, cause = node.site, "internal"
         written = f"overwritten inside `{call_of(node)}`: now version {saved.version}"
-    carrier = carrier_of(graph, node, event.previous_time)
+    carrier = carrier_of(graph, node, event)
     notes = [*_transposed(graph, edge, error), *edge.alias_notes(), *carrier_notes(carrier)]
     if cause in _CAUSE_NOTES:
         notes.append(_CAUSE_NOTES[cause])

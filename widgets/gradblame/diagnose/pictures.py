@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from gradblame.model.events import Snapshot
-from gradblame.model.graph import Graph, Mark, Node, Tensor
+from gradblame.model.graph import Graph, Mark, Node, Tensor, is_view_op
 
 
 def joined(snapshots: Iterable[Snapshot | None], leaves: Mapping[int, Tensor]) -> Snapshot:
@@ -53,3 +53,22 @@ def marked(snapshot: Snapshot, marks: Mapping[int, Mark]) -> Graph:
     ids = {key: index for index, key in enumerate(snapshot.keys)}
     placed = tuple(replace(mark, node=ids[key]) for key, mark in marks.items() if key in ids)
     return replace(snapshot.graph, marks=placed)
+
+
+def feeds(snapshot: Snapshot, first: set[int], second: set[int]) -> bool:
+    """Whether something computed from the `first` leaves goes into an op on one of the `second`."""
+    downstream: set[int] = set()
+    sources: set[int] = set()
+    weights: set[int] = set()
+    for key, node in zip(snapshot.keys, snapshot.graph.nodes, strict=True):
+        inputs = set(node.inputs)
+        if inputs & downstream and inputs & weights:
+            return True
+        passes_on = is_view_op(node.op) or node.op.startswith("ToCopy")
+        if key in second or (passes_on and inputs & weights):
+            weights.add(node.id)
+        elif key in first or (passes_on and inputs & sources):
+            sources.add(node.id)
+        elif inputs & sources or inputs & downstream:
+            downstream.add(node.id)
+    return False

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gradblame.diagnose.accounts import Accounts, Deposit
 from gradblame.diagnose.common import Found, first_use, labels
-from gradblame.diagnose.pictures import marked
+from gradblame.diagnose.pictures import feeds, marked
 from gradblame.model.events import Stepped
 from gradblame.model.finding import Finding, Role
 from gradblame.model.graph import Mark
@@ -98,16 +98,19 @@ class StrayGradients:
         )
 
     def _applied_by_another(self, suspect: _Suspect) -> Iterator[Found]:
-        """A network that has a loss of its own also takes what is left from another's phase.
+        """A network that has a loss of its own also takes another optimizer's.
 
-        A shared encoder is different: all its gradients are shared, or arrive in one phase.
+        A shared encoder is different: all its gradients are shared, or they arrive together.
         """
         stepper = suspect.step.stepper
         own = [deposit for deposit in suspect.deposits if set(deposit.appliers) == {stepper}]
         own = [deposit for deposit in own if not self._awaits_another(deposit, stepper)]
         for deposit in suspect.deposits:
             others = [site for other, site in deposit.appliers.items() if other != stepper]
-            if not others or not own or any(mine.phase == deposit.phase for mine in own):
+            if not others or not own:
+                continue
+            apart = all(mine.phase != deposit.phase for mine in own)
+            if not apart and not self._is_a_critic(suspect, own[0], deposit):
                 continue
             network = self._accounts.network(suspect.leaves)
             yield self._found(
@@ -122,6 +125,16 @@ class StrayGradients:
                 f"that is meant for {network} is the one at {own[0].site or 'an unknown line'}. "
                 "Clear the gradient between the two, step sooner, or pass `inputs=` to `backward`.",
             )
+
+    def _is_a_critic(self, suspect: _Suspect, own: Deposit, shared: Deposit) -> bool:
+        """It runs on data for its own loss, and only scores another network's output in this."""
+        alone, together = (self._accounts.pictures.get(call.site) for call in (own, shared))
+        if alone is None or together is None:
+            return False
+        runs_alone = any(node.module and not node.is_leaf for node in alone.graph.nodes)
+        trained = {k for k, a in self._accounts.items() if id(shared.site) in a.trained_by}
+        ours, theirs = set(suspect.leaves), trained - set(suspect.step.applied)
+        return runs_alone and feeds(together, theirs, ours) and not feeds(together, ours, theirs)
 
     def _awaits_another(self, deposit: Deposit, stepper: int) -> bool:
         return any(

@@ -194,7 +194,8 @@ class Cuts:
 
     def _note_freezing(self, tensor: torch.Tensor, name: str) -> None:
         if isinstance(tensor, nn.Parameter) and not tensor.requires_grad:
-            crossing = self._points.cross(self._state.stacks.here(name), "frozen", None, 0)
+            place = self._state.stacks.here(name)
+            crossing = self._points.cross(place, "frozen", None, self._bit(tensor))
             self.frozen.set(tensor, Trace(0, (crossing,)))
 
     def _store(self, tensor: torch.Tensor, trace: Trace) -> None:

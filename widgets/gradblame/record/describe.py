@@ -12,7 +12,7 @@ from gradblame.model.events import Snapshot
 from gradblame.model.graph import Backward, Graph, Node, Saved, Tensor, Write, is_view_op
 from gradblame.model.site import Site
 from gradblame.record import private
-from gradblame.record.history import Freeing, Origin
+from gradblame.record.history import Freeing
 from gradblame.record.memory import Memory, WriteRecord, merge_runs
 from gradblame.record.names import Names
 from gradblame.record.slots import Facts, Slot, Slots, children_of, is_leaf
@@ -197,7 +197,8 @@ class Describer:
             self._place_names[origin.place] = self._name_at(origin.place)
         name, depth = self._place_names[origin.place]
         later = (self.origins[consumer] for consumer in self._consumers.get(node, ()))
-        return "" if name and any(_continues(origin, depth, other) for other in later) else name
+        continues = (self._state.history.continues(origin, depth, other) for other in later)
+        return "" if name and any(continues) else name
 
     def _name_at(self, place: Place) -> tuple[str, int]:
         for depth, position in enumerate(place.frames):
@@ -273,11 +274,3 @@ class Describer:
 
 def _name_of(tensor: Tensor | None) -> str:
     return tensor.name if tensor else ""
-
-
-def _continues(origin: Origin, depth: int, later: Origin) -> bool:
-    """Whether `later` ran within the statement that stands `depth` frames above `origin`."""
-    if later.time == origin.time:
-        return True
-    statement = origin.place.frames[depth:]
-    return later.place is not origin.place and later.place.frames[-len(statement) :] == statement

@@ -127,6 +127,18 @@ class History:
         index = bisect_right(self._ends, sequence)
         return Origin(self._places[index], self._dropped + index)
 
+    def continues(self, origin: Origin, depth: int, later: Origin) -> bool:
+        """Whether `later` ran in the same run of the statement `depth` frames above `origin`."""
+        if origin.time is None or later.time is None or later.time == origin.time:
+            return later.time == origin.time
+        statement = origin.place.frames[depth:]
+        between = range(max(origin.time + 1, self._dropped), later.time + 1)
+        places = (self._places[time - self._dropped] for time in between)
+        return all(
+            place is not origin.place and place.frames[-len(statement) :] == statement
+            for place in places
+        )
+
     def predates(self, node: Node) -> bool:
         """Whether the node is older than every logged write."""
         return not self._dropped and self.foreign_end <= private.sequence_of(node) < self._start

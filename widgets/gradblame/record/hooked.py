@@ -1,4 +1,4 @@
-"""Tensors saved under a checkpoint or another saved-tensor hook, where PyTorch checks no version."""
+"""Tensors saved under a checkpoint or another hook, where PyTorch checks no version."""
 
 from __future__ import annotations
 

@@ -61,19 +61,39 @@ class Leaves:
         held = tuple(leaf.key for _, leaf in self.known.items() if leaf.in_optimizer)
         self._state.emit(LeavesChanged("given to an optimizer", held))
 
-    def note_optimized(self, tensors: Iterable[torch.Tensor]) -> None:
-        new = [leaf for leaf in map(self.of, tensors) if not leaf.in_optimizer]
-        for leaf in new:
-            leaf.in_optimizer = True
-        if new:
+    def note_optimized(self, tensors: Iterable[torch.Tensor]) -> list[Leaf]:
+        known = self.known.by_id
+        leaves = [known.get(id(tensor)) or self.of(tensor) for tensor in tensors]
+        if new := [leaf for leaf in leaves if not leaf.in_optimizer]:
+            for leaf in new:
+                leaf.in_optimizer = True
             keys = tuple(leaf.key for leaf in new)
             self._state.emit(LeavesChanged("given to an optimizer", keys))
+        return leaves
+
+    def note_step(self, tensors: list[torch.Tensor]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The keys of those that have a gradient to apply, and of those that lack one."""
+        applied, without, cleared, unnamed = [], [], [], []
+        for tensor, leaf in zip(tensors, self.note_optimized(tensors), strict=True):
+            grad = tensor.grad
+            if leaf.filled_at is not None and self._was_cleared(grad, leaf):
+                cleared.append(leaf)
+            if grad is not None:
+                leaf.applied, leaf.grad_was_read = True, False
+                applied.append(leaf.key)
+            elif tensor.requires_grad:
+                without.append(leaf.key)
+            if not leaf.named:
+                unnamed.append(tensor)
+        self.note_cleared(cleared)
+        self.name(unnamed)
+        return tuple(applied), tuple(without)
 
     def note_deposits(self, tensors: Iterable[torch.Tensor], time: int) -> tuple[int, ...]:
-        keys, lasting = [], []
+        keys, lasting, known = [], [], self.known.by_id
         for tensor in tensors:
             if (grad := tensor.grad) is not None:
-                leaf = self.of(tensor)
+                leaf = known.get(id(tensor)) or self.of(tensor)
                 leaf.filled_at, leaf.grad_was_read = time, False
                 leaf.grad_version = private.known_version(grad)
                 leaf.deposits += 1
@@ -98,30 +118,28 @@ class Leaves:
                 described = plain_tensor(names.of_tensor(tensor), tensor)
                 self._state.emit(LeafNamed(leaf.key, described, isinstance(tensor, nn.Parameter)))
 
-    def note_zero_grad(self, tensors: Iterable[torch.Tensor]) -> None:
-        leaves = [leaf for tensor in tensors if (leaf := self.known.get(tensor))]
+    def known_of(self, tensors: Iterable[torch.Tensor]) -> list[Leaf]:
+        return [leaf for tensor in tensors if (leaf := self.known.get(tensor))]
+
+    def note_cleared(self, leaves: list[Leaf], by_zero_grad: bool = False) -> None:
         for leaf in leaves:
             leaf.filled_at, leaf.applied = None, False
-        self._state.emit(LeavesChanged("zero_grad", tuple(leaf.key for leaf in leaves)))
-
-    def note_applied(self, tensors: Iterable[torch.Tensor]) -> tuple[int, ...]:
-        leaves = [self.of(tensor) for tensor in tensors if tensor.grad is not None]
-        for leaf in leaves:
-            leaf.applied = leaf.filled_at is not None
-        return tuple(leaf.key for leaf in leaves)
+        if leaves or by_zero_grad:
+            keys = tuple([leaf.key for leaf in leaves])
+            self._state.emit(LeavesChanged("zero_grad" if by_zero_grad else "cleared", keys))
 
     def note_grad_read(self, tensor: torch.Tensor) -> None:
-        if leaf := self.known.get(tensor):
+        if (leaf := self.known.get(tensor)) and not self._state.step_name:
             leaf.grad_was_read = True
-
-    def note_grad_set(self, tensor: torch.Tensor) -> None:
-        if leaf := self.known.get(tensor):
-            self._clear([leaf])
 
     def find_cleared(self, tensors: Iterable[torch.Tensor]) -> None:
         """Catch up with gradients that were zeroed in place, or out of sight."""
-        filled = ((tensor, self.known.get(tensor)) for tensor in tensors)
-        self._clear([leaf for tensor, leaf in filled if leaf and self._was_cleared(tensor, leaf)])
+        known, cleared = self.known.by_id, []
+        for tensor in tensors:
+            leaf = known.get(id(tensor))
+            if leaf and leaf.filled_at is not None and self._was_cleared(tensor.grad, leaf):
+                cleared.append(leaf)
+        self.note_cleared(cleared)
 
     def note_write(self, tensor: torch.Tensor, place: Place) -> None:
         """Reading a leaf's gradient and then writing the leaf is a hand-written update."""
@@ -141,16 +159,7 @@ class Leaves:
                 self._state.emit(Stepped(id(place), site, (leaf.key,), by_hand=True))
             return
 
-    def _clear(self, leaves: list[Leaf]) -> None:
-        for leaf in leaves:
-            leaf.filled_at, leaf.applied = None, False
-        if leaves:
-            self._state.emit(LeavesChanged("cleared", tuple(leaf.key for leaf in leaves)))
-
-    def _was_cleared(self, tensor: torch.Tensor, leaf: Leaf) -> bool:
-        if leaf.filled_at is None:
-            return False
-        grad = tensor.grad
+    def _was_cleared(self, grad: torch.Tensor | None, leaf: Leaf) -> bool:
         if grad is None:
             return True
         moved = private.known_version(grad) != leaf.grad_version
@@ -160,8 +169,8 @@ class Leaves:
             calls = [write.place.call.removeprefix("_foreach").lstrip("_") for write in writes]
             if (moved and not calls) or not all(map(_only_adjusts, calls)):
                 return True
-        # This waits for the device, but only on a step that is about to be called faulty.
-        return leaf.applied and holds_values(grad) and not grad.any()
+        # This waits for the device, so it is only for a gradient handled after its update.
+        return leaf.applied and leaf.grad_was_read and holds_values(grad) and not grad.any()
 
 
 def _only_adjusts(call: str) -> bool:

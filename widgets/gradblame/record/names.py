@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -154,6 +155,8 @@ def _locals_of(frame: FrameType) -> list[tuple[str, Any]]:
     # Before Python 3.13 a function's frame keeps this copy of its locals, which would keep their
     # tensors alive. Empty it, unless the user's code holds it too.
     is_copy = type(scope) is dict and frame.f_code.co_flags & 1
-    if is_copy and sys.getrefcount(scope) <= 3 and sys.gettrace() is None:
+    if is_copy and sys.getrefcount(scope) <= 3:
+        # Marks the copy as written back, so that a trace function neither refills nor applies it.
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
         scope.clear()
     return variables

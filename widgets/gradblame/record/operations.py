@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,7 @@ from gradblame.record.state import State
 from gradblame.record.tensor_map import tensors_in
 from gradblame.record.writes import Target, Writes
 
+FUNCTORCH_NOTE = "What runs inside a `torch.func` transform is not watched."
 _ACCESSORS = frozenset({"data", "grad", "grad=", "detach"})
 _TO_NUMPY = ("numpy", "__array__")
 
@@ -73,7 +75,7 @@ class Operations:
                 if sequence == before:
                     history.catch_up(before)
                 else:
-                    history.add(state.stacks.here(call.name, state.deep), before)
+                    history.add(state.stacks.here(call.name, state.deep, sys._getframe(2)), before)
             if call.special and call.name in _ACCESSORS:
                 self._note_access(call.name, args, result)
             if state.deep and not state.backward_depth:
@@ -130,7 +132,7 @@ class Operations:
         if name == "grad":
             self._leaves.note_grad_read(args[0])
         elif name == "grad=":
-            self._leaves.note_grad_set(args[0])
+            self._leaves.note_cleared(self._leaves.known_of(args[:1]))
         elif args and isinstance(result, torch.Tensor):
             with private.unobserved():
                 note = self._writes.note_data if name == "data" else self._writes.note_detach
@@ -145,11 +147,11 @@ class Operations:
         if made_nodes:
             for tensor in tensors_in(operands):
                 self._numpy.watch(tensor)
-        elif name in _TO_NUMPY and self._cuts.traces.get(operands[0]):
-            if not self._state.stacks.here(name).in_function:  # which saves only as it returns
-                self._numpy.watch(operands[0])
+        elif name in _TO_NUMPY and self._may_be_saved(operands[0]):
+            self._numpy.watch(operands[0])
         if not self._state.step_name or torch.is_grad_enabled():
             self._cuts.follow(name, operands, result, [target.tensor for target in written])
 
-
-FUNCTORCH_NOTE = "What runs inside a `torch.func` transform is not watched."
+    def _may_be_saved(self, tensor: torch.Tensor) -> bool:
+        """A custom Function saves its tensors only as it returns."""
+        return bool(self._cuts.traces.get(tensor)) and not self._state.stacks.here("").in_function

@@ -100,21 +100,19 @@ def _optimizer_zero_grad(
 ) -> Any:
     def note() -> None:
         recorder.steps.recover()
-        parameters = parameters_of(optimizer)
-        recorder.leaves.note_optimized(parameters)
-        recorder.leaves.note_zero_grad(parameters)
+        leaves = recorder.leaves
+        leaves.note_cleared(leaves.note_optimized(parameters_of(optimizer)), by_zero_grad=True)
 
     recorder.guard(note)
-    with recorder.lifted():
-        return zero_grad(optimizer, *args, **kwargs)
+    return recorder.unwatched(zero_grad, optimizer, *args, **kwargs)
 
 
 def _module_zero_grad(
     recorder: Recorder, zero_grad: Original, module: nn.Module, *args: Any, **kwargs: Any
 ) -> Any:
-    recorder.guard(lambda: recorder.leaves.note_zero_grad(module.parameters()))
-    with recorder.lifted():
-        return zero_grad(module, *args, **kwargs)
+    leaves = recorder.leaves
+    recorder.guard(lambda: leaves.note_cleared(leaves.known_of(module.parameters()), True))
+    return recorder.unwatched(zero_grad, module, *args, **kwargs)
 
 
 def _add_param_group(
@@ -130,8 +128,7 @@ def _swap_tensors(recorder: Recorder, swap: Original, *args: Any, **kwargs: Any)
     for tensor in tensors_in((*args, *kwargs.values())):
         for notes in recorder.tensor_maps():
             notes.discard(tensor)
-    with recorder.lifted():
-        return swap(*args, **kwargs)
+    return recorder.unwatched(swap, *args, **kwargs)
 
 
 def _new_leaf(recorder: Recorder, make: Original, cls: type, /, *args: Any, **kwargs: Any) -> Any:
@@ -155,8 +152,7 @@ def _keep_fast_path(
         )
     if builds_graph:
         return call(module, *args, **kwargs)
-    with recorder.lifted():
-        result = call(module, *args, **kwargs)
+    result = recorder.unwatched(call, module, *args, **kwargs)
     if recorder.state.deep:
         recorder.guard(recorder.cuts.follow, type(module).__name__, operands, result, [])
     return result

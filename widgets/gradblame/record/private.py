@@ -61,7 +61,7 @@ _need("_C._autograd._push_saved_tensors_default_hooks")
 
 CustomNode: Any = _need("autograd.function.BackwardCFunction")
 OPERATOR_TYPES: tuple[type, ...] = (_need("_ops.OperatorBase"), _need("_ops.OpOverloadPacket"))
-MODULE_CALL: CodeType = _need("nn.Module._call_impl.__code__")
+MODULE_CALL: CodeType = _need("nn.Module._wrapped_call_impl.__code__")
 FUNCTION_APPLY: CodeType = _need("autograd.Function.apply.__code__")
 OPTIMIZER_STEP: CodeType = _need("optim.Optimizer.profile_hook_step")(lambda: None).__code__
 
@@ -106,17 +106,24 @@ def uncompiled(function: Function) -> Function:
 
 def remove_mode(mode: Any) -> int | None:
     """Take `mode` off this thread's stack, and say how many modes lay under it."""
-    for depth in reversed(range(_mode_count())):
+    count = depth = _mode_count()
+    while depth:
+        depth -= 1
         if _mode_at(depth) is mode:
-            above = [_pop_mode() for _ in range(_mode_count() - depth)][:-1]
-            for other in reversed(above):
-                push_mode(other)
+            if depth == count - 1:
+                _pop_mode()
+            else:
+                _, *above = reversed([_pop_mode() for _ in range(count - depth)])
+                for other in above:
+                    push_mode(other)
             return depth
     return None
 
 
 def restore_mode(mode: Any, depth: int | None) -> None:
-    if depth is not None:
+    if depth == _mode_count():
+        push_mode(mode)
+    elif depth is not None:
         above = [_pop_mode() for _ in range(_mode_count() - depth)]
         for other in (mode, *reversed(above)):
             push_mode(other)

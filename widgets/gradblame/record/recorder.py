@@ -5,8 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -103,17 +102,17 @@ class Recorder:
         self.numpy.close()
         where = traceback.extract_tb(error.__traceback__)[-1]
         self._fault = (
-            f"gradblame stopped watching after a fault of its own ({type(error).__name__}: {error}, "
-            f"at {Path(where.filename).name}:{where.lineno}). The rest of the run went on unwatched."
+            f"gradblame stopped watching after a fault of its own ({type(error).__name__}: "
+            f"{error}, at {Path(where.filename).name}:{where.lineno}). The rest of the run went "
+            "on unwatched."
         )
         print(self._fault, file=sys.stderr)
         self.state.note(self._fault)
 
-    @contextmanager
-    def lifted(self) -> Iterator[None]:
+    def unwatched(self, work: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
         depth = private.remove_mode(self.mode)
         try:
-            yield
+            return work(*args, **kwargs)
         finally:
             private.restore_mode(self.mode, depth)
 

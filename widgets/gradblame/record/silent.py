@@ -89,8 +89,8 @@ class SilentCheck:
         if drifting or write.cause in ("step", "fused") or write.place.call.startswith(_ARITHMETIC):
             return None, write
         self._state.note(
-            f"{self._state.stacks.site(write.place) or 'Some line'} wrote to a saved tensor without "
-            "moving its version. No copy was kept, so whether a value changed is unknown."
+            f"{self._state.stacks.site(write.place) or 'Some line'} wrote to a saved tensor "
+            "without moving its version. With no copy kept, whether it changed is unknown."
             + ("" if self._state.deep else " `watch(deep=True)` keeps larger copies.")
         )
         return None

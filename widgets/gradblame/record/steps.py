@@ -97,16 +97,8 @@ class Steps:
         return [target for target in targets if target is not None]
 
     def _report(self, optimizer: Optimizer, place: Place) -> None:
-        parameters, leaves = parameters_of(optimizer), self._leaves
-        leaves.note_optimized(parameters)
-        leaves.name(parameters)
-        leaves.find_cleared(parameters)
-        applied = leaves.note_applied(parameters)
-        starved = []
-        if len(applied) < len(parameters):
-            starved = [p for p in parameters if p.grad is None and p.requires_grad]
+        applied, without = self._leaves.note_step(parameters_of(optimizer))
         site = self._state.stacks.site(place)
-        without = tuple(map(leaves.key_of, starved))
         self._state.emit(Stepped(self._key_of(optimizer), site, applied, without))
 
     def _key_of(self, optimizer: Optimizer) -> int:

@@ -92,7 +92,7 @@ class Terms:
         return tuple(
             c
             for c in crossings
-            if c.direct and c.leaves
+            if c.direct and c.leaves and c.point.cause != "frozen"
             if not any(leaves & c.leaves and c.born < sequence for leaves, sequence in deposits)
         )
 

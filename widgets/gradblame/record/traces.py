@@ -1,4 +1,4 @@
-"""What deep watching knows of a tensor's past: the leaves it depends on, and the cuts it crossed."""
+"""A tensor's past, under deep watching: the leaves it depends on, and the cuts it crossed."""
 
 from __future__ import annotations
 

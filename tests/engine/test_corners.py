@@ -1,0 +1,178 @@
+"""Where gradblame cannot see, it says so, changes no result, and blames nobody wrongly."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from support.watched import run
+
+TRAINING = """
+net = nn.Sequential(nn.Linear(3, 3), nn.ReLU(inplace=True), nn.Linear(3, 1))
+opt = torch.optim.SGD(net.parameters(), lr=0.1)
+fast = {}
+for _ in range(3):
+    opt.zero_grad()
+    fast(torch.ones(2, 3)).square().sum().backward()
+    opt.step()
+print([p.tolist() for p in net.parameters()])
+"""
+LATE_BACKWARD = """
+opt.zero_grad()
+late = fast(torch.ones(2, 3)).sum()  # saved
+fast(torch.ones(2, 3)).sum().backward()
+opt.step()  # blame
+late.backward()
+"""
+
+
+@pytest.mark.parametrize(
+    ("compiled", "named"),
+    [
+        ("torch.compile(net, backend='aot_eager', fullgraph=True)", "torch.compile"),
+        ("torch.jit.script(net)", "TorchScript"),
+        ("torch.jit.trace(net, torch.ones(2, 3))", "TorchScript"),
+    ],
+)
+def test_compiled_code_counts_as_one_call(compiled, named):
+    text = TRAINING.format(compiled)
+    healthy = run(text)
+    assert healthy.findings == ()
+    assert healthy.output == run(text, watch=False).output
+    assert named in healthy.diagnosis.notes[0]
+    faulty = run(text + LATE_BACKWARD)
+    (finding,) = faulty.findings
+    assert (finding.saved.line, finding.blame.line) == (faulty.line("saved"), faulty.line("blame"))
+
+
+def test_a_compiled_step_with_graph_breaks_compiles_nothing_of_ours():
+    text = """
+        import torch._dynamo
+        torch._dynamo.reset()
+        graphs, net = [], nn.Linear(3, 1)
+        opt = torch.optim.SGD(net.parameters(), lr=0.1)
+        @torch.compile(backend=lambda graph, inputs: graphs.append(graph) or graph)
+        def step():
+            opt.zero_grad()
+            net(torch.ones(3)).square().sum().backward()
+            opt.step()
+        for _ in range(3):
+            step()
+        print(len(graphs), net.weight.tolist())
+    """
+    watched = run(text)
+    assert (watched.findings, watched.output) == ((), run(text, watch=False).output)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "torch.jit.CompilationUnit('def f(x):\\n  return x.add_(1)\\n').f(y)",
+        "import threading; t = threading.Thread(target=y.detach().add_, args=[1]); t.start(); t.join()",
+    ],
+    ids=["TorchScript", "thread"],
+)
+def test_a_write_out_of_sight_is_not_pinned_on_a_later_one(write):
+    watched = run(
+        f"y = torch.ones(3, requires_grad=True).exp()\n{write}\ny += 1\ny.sum().backward()"
+    )
+    (finding,) = watched.findings
+    assert (finding.saved.line, finding.blame) == (1, None)
+    assert "out of sight" in finding.notes[-1]
+
+
+def test_another_threads_nodes_get_no_line_of_ours():
+    watched = run("""
+        from concurrent.futures import ThreadPoolExecutor
+        def main():
+            from gradblame.session import Session
+            with Session() as session, ThreadPoolExecutor() as pool:
+                w = torch.ones(3, requires_grad=True)
+                for _ in range(9):
+                    w.sin()
+                y = pool.submit(w.exp).result()
+                y += 1  # blame
+                try:
+                    y.sum().backward()
+                except RuntimeError:
+                    return session.diagnosis()
+        with ThreadPoolExecutor() as fresh:  # so that both threads number their nodes from 0
+            diagnosis = fresh.submit(main).result()
+    """, watch=False)  # fmt: skip
+    diagnosis = watched.variables["diagnosis"]
+    (finding,) = diagnosis.findings
+    assert (finding.saved, finding.blame.line) == (None, watched.line("blame"))
+    assert "Another thread" in diagnosis.notes[0]
+
+
+def test_a_fault_inside_torch_func_is_reported_without_a_guess():
+    watched = run("torch.func.grad(lambda x: x.exp().add_(1).sum())(torch.ones(3))")
+    assert [(found.kind, found.blame) for found in watched.findings] == [("overwritten", None)]
+    assert "torch.func" in watched.diagnosis.notes[0]
+
+
+def test_dataloader_workers_run_unwatched():
+    text = """
+        net = nn.Linear(3, 1)
+        opt = torch.optim.SGD(net.parameters(), lr=0.1)
+        for batch in torch.utils.data.DataLoader(torch.randn(8, 3), 2, shuffle=True, num_workers=1):
+            opt.zero_grad()
+            net(batch).sum().backward()
+            opt.step()
+        print(net.weight.tolist())
+    """
+    watched = run(text)
+    assert (watched.findings, watched.output) == ((), run(text, watch=False).output)
+
+
+DDP = """
+import contextlib, json, sys, torch, torch.distributed as dist
+from torch import nn
+from gradblame.session import Session
+
+class Centred(nn.Linear):
+    def __init__(self):
+        super().__init__(3, 3)
+        self.register_buffer("scale", torch.ones(3))
+    def forward(self, x, adapt=False):
+        if adapt:
+            self.scale += rank
+        return super().forward(x) * self.scale
+
+def two_passes(module, **first):
+    model = nn.parallel.DistributedDataParallel(module)
+    with contextlib.suppress(RuntimeError), Session() as session:
+        real = model(torch.randn(4, 3), **first)
+        fake = model(torch.randn(4, 3))  # line 19
+        (real - fake).square().sum().backward()
+    return [[f.kind, f.cause, f.blame.line, f.tensors[0]] for f in session.findings()]
+
+rank = int(sys.argv[1])
+dist.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
+results = {"as released": two_passes(nn.BatchNorm1d(3)), "own": two_passes(Centred(), adapt=True)}
+torch.autograd._unsafe_preserve_version_counter = lambda tensors: contextlib.nullcontext()
+results["versions move"] = two_passes(nn.BatchNorm1d(3))
+print(json.dumps(results))
+"""
+
+
+def test_ddp_broadcasts_its_buffers_between_two_forward_passes(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(DDP)
+    command = [sys.executable, script]
+    ranks = [
+        subprocess.Popen([*command, str(rank), tmp_path / "store"], stdout=subprocess.PIPE)
+        for rank in range(2)
+    ]
+    first, second = (json.loads(rank.communicate(timeout=300)[0]) for rank in ranks)
+    raised = [["overwritten", "broadcast", 19, "module.running_mean"]]
+    assert first["versions move"] == second["versions move"] == raised
+    # Recent releases put the versions back. That is harmless for batch norm, and for rank 0.
+    source = torch.nn.parallel.DistributedDataParallel._sync_buffers.__code__
+    if "_unsafe_preserve_version_counter" in source.co_names:
+        assert first["as released"] == second["as released"] == first["own"] == []
+        assert second["own"] == [["silent-overwrite", "broadcast", 19, "module.scale"]]
+    else:
+        assert first["as released"] == second["as released"] == raised

@@ -1,0 +1,175 @@
+"""What a finding says, beyond its lines."""
+
+from pathlib import Path
+
+import pytest
+
+from support.watched import run
+
+CASES = Path(__file__).parents[1] / "cases"
+
+
+def case(name, **options):
+    return run((CASES / name / "case.py").read_text(), **options)
+
+
+@pytest.mark.parametrize("deep", [True, False])
+def test_a_step_breaks_every_edge_that_saved_its_weights(deep):
+    watched = case("forum-ddpg-critic-step", deep=deep)
+    (finding,) = watched.findings
+    assert [(e.tensor, e.saved_version, e.version) for e in finding.edges] == [
+        ("critic.4.weight", 1, 2),
+        ("critic.2.weight", 1, 2),
+        ("critic.0.weight", 1, 2),
+    ]
+    assert [(label.role, label.site.line) for label in finding.labels] == [
+        ("saved", 18),
+        ("blame", 23),
+        ("needed", 26),
+    ]
+    assert finding.saved.inside.startswith("`critic.4`, `Linear(")
+    assert finding.notes == ('PyTorch\'s "[128, 1]" is the transpose of this [1, 128] weight.',)
+    graph = watched.diagnosis.graphs[finding.graph]
+    assert graph.backwards[-1].stopped_at == finding.edges[0].node
+    assert {write.op for write in graph.writes} == {"Adam.step"}
+
+
+def test_forty_steps_are_one_write():
+    watched = case("forum-actor-critic-plus-equals")
+    writes = watched.diagnosis.graphs[watched.findings[0].graph].writes
+    (write,) = (write for write in writes if write.op == "SGD.step")
+    assert (write.count, write.version_before, write.version_after) == (40, 1, 41)
+
+
+def test_a_library_module_is_named_below_the_line():
+    blame = case("mlp-relu-then-dropout").findings[0].blame
+    assert blame.inside == "`model.hidden.5`, `Dropout(p=0.3, inplace=True)`"
+    assert [caller.line for caller in blame.callers] == [27]
+
+
+def test_a_silent_fault_is_counted():
+    (finding,) = case("forum-ddpg-fused-step").findings
+    assert (finding.cause, finding.count, finding.error) == ("fused", 2, "")
+
+
+def test_a_write_through_an_alias_names_both():
+    (finding,) = case("q-values-masked-via-detach").findings
+    assert finding.tensors == ("q_all",)
+    assert "`scores`, which shares its memory with `q_all`" in finding.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("retain", "kind"), [("retain_graph=True", "overwritten"), ("", "freed-graph")]
+)
+def test_the_tensor_that_carries_an_old_graph_is_named(retain, kind):
+    watched = run(f"""
+        cell, hidden = nn.GRUCell(2, 3), torch.zeros(1, 3)
+        opt = torch.optim.SGD(cell.parameters(), lr=0.1)
+        for _ in range(3):
+            out = cell(torch.ones(1, 2), hidden)  # used
+            hidden = out * 0.5  # made
+            opt.zero_grad()
+            out.sum().backward({retain})
+            opt.step()
+    """)
+    (finding,) = watched.findings
+    carrier = finding.carrier
+    assert (finding.kind, carrier.name) == (kind, "hidden")
+    assert (carrier.made.line, carrier.used.line) == (watched.line("made"), watched.line("used"))
+
+
+def test_a_graph_of_this_iteration_has_no_carrier():
+    assert case("freed-gan-shared-fake").findings[0].carrier is None
+    assert case("freed-tuple-of-losses").findings[0].carrier is None
+
+
+def test_columns_count_characters():
+    watched = run(
+        "größe = torch.ones(3, requires_grad=True).exp(); größe += 1; größe.sum().backward()"
+    )
+    blame = watched.findings[0].blame
+    assert watched.text[blame.column : blame.end_column] == "größe += 1"
+
+
+def test_the_raised_fault_comes_before_an_earlier_silent_one():
+    watched = run("""
+        w = torch.ones(3, requires_grad=True)
+        y = w.exp()
+        y.data.mul_(2)
+        y.sum().backward()
+        w += 1
+    """)
+    assert [finding.kind for finding in watched.findings] == ["leaf-write", "silent-overwrite"]
+
+
+def test_only_the_starved_part_of_a_model_is_named():
+    (finding,) = case("cut-evolving-graph-weights").findings
+    assert finding.title.startswith("model.initial (and model.evolve) is being trained")
+
+
+def test_a_cut_is_drawn_with_what_it_cut_off():
+    watched = case("cut-codebook-loss")
+    graph = watched.diagnosis.graphs[watched.findings[0].graph]
+    marks = {mark.label: graph.nodes[mark.node] for mark in graph.marks}
+    assert marks["cut by .detach()"].op == "SubBackward0"
+    assert marks["no gradient"].output.name == "model.codebook.weight"
+    assert all(index < node.id for node in graph.nodes for index in node.inputs)
+
+
+def test_light_watching_says_to_look_deeper():
+    (finding,) = case("cut-stage-losses", deep=False).findings
+    assert (finding.kind, finding.blame) == ("cut-graph", None)
+    assert "watch(deep=True)" in finding.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("comment", "found"),
+    [
+        ("ignore[silent-overwrite]", 0),
+        ("ignore[cut-graph, silent-overwrite]", 0),
+        ("ignore[cut-graph]", 1),
+    ],
+)
+def test_an_ignore_comment_silences_its_kind_alone(comment, found):
+    watched = run(f"""
+        y = torch.ones(3, requires_grad=True).exp()
+        y.data.mul_(2)  # gradblame: {comment}
+        y.sum().backward()
+    """)
+    assert len(watched.findings) == found
+
+
+def test_names_are_found_without_running_the_users_code():
+    watched = run("""
+        class Touchy:
+            def __getattr__(self, name):
+                print("asked for", name)
+            @property
+            def __class__(self):
+                print("asked for its class")
+        touchy, nets = Touchy(), {"q": [nn.Linear(3, 1)]}
+        loss = nets["q"][0](torch.ones(3, requires_grad=True)).sum()
+        nn.init.zeros_(nets["q"][0].weight)
+        loss.backward()
+    """)
+    assert (watched.findings[0].tensors, watched.output) == (("nets['q'][0].weight",), "")
+
+
+@pytest.mark.parametrize(
+    ("forward", "afterwards"),
+    [
+        ("state = out = cell(torch.ones(2), state)", ""),
+        ("out = cell(torch.ones(2)) - state", "state = out / 2"),
+    ],
+    ids=["the module's last op", "updated below the backward call"],
+)
+def test_the_carrier_is_what_crosses_into_the_next_iteration(forward, afterwards):
+    watched = run(f"""
+        cell, state = nn.RNNCell(2, 3), torch.zeros(3)
+        for _ in range(2):
+            {forward}  # used
+            out.sum().backward()
+            {afterwards}
+    """)
+    carrier = watched.findings[0].carrier
+    assert (carrier.name, carrier.used.line) == ("state", watched.line("used"))
