@@ -91,7 +91,11 @@ def _wrapper(code: Code, call: Expr) -> Iterator[Cut]:
         stacked = f"Build {code.quote(call)} with `torch.stack`"
         options = [(stacked, one) for one in stackings(code, call, value)]
         if not is_sequence(code, value):
-            options.insert(0, (title, patches.keep_only(code, call, value)))
+            dtype = keyword(call, "dtype")
+            cast = (
+                patches.surround(code, call, "", f".to({code.text(dtype.value)})") if dtype else []
+            )
+            options.insert(0, (title, patches.keep_only(code, call, value) + cast))
         for option, (label, changes) in enumerate(options):
             yield Cut(call, name, label, changes, option=option, doubt=min(option, 1))
 
@@ -148,8 +152,22 @@ def _discrete(code: Code, node: Expr) -> Iterator[Cut]:
     elif isinstance(node, cst.Call) and called(node) in {"argmax", *_ROUNDING}:
         in_torch = is_library(node.func)
         smooth = next(iter(positional(node)), None) if in_torch else receiver(node)
+    elif (
+        isinstance(node, cst.Call)
+        and isinstance(node.func, cst.Attribute)
+        and called(node) == "sample"
+    ):
+        changes = patches.replace(code, node.func.attr, "rsample")
+        yield Cut(node, "sample", "Draw with `rsample`, which has a gradient", changes)
     if smooth is None:
         return
+    if called(node) in _ROUNDING:
+        value = atom_text(code, smooth)
+        changes = patches.replace(code, node, f"({value} + ({code.text(node)} - {value}).detach())")
+        # Between two layers the rounding is wanted; just before a loss it seldom is.
+        layered = code.around(node, cst.ClassDef) or "quant" in code.place(node).file.text.lower()
+        title = f"Let the gradient pass straight through {code.quote(node)}"
+        yield Cut(node, "discrete", title, changes, option=1, doubt=0 if layered else 2)
     title = f"Train on {code.quote(smooth)} itself, not on {code.quote(node)}"
     yield Cut(node, "discrete", title, patches.keep_only(code, node, smooth), doubt=1)
     if isinstance(node, cst.Call) and called(node) == "argmax":

@@ -14,7 +14,7 @@ class Proposal:
     title: str
     patches: list[Patch]
     doubt: int = 0
-    """0 for the usual fix of this fault, more for a longer shot. It orders trials."""
+    """0 for the usual fix of this fault, more for a longer shot, less for the author's own."""
     if_changed: str = ""
     """Why it is wrong if its verdict is `changed`. Empty where a change is its purpose."""
     objection: str = ""

@@ -23,6 +23,11 @@ def sounds_constant(name: str) -> bool:
     return _CONSTANT.search(name) is not None
 
 
+def sounds_lasting(name: str) -> bool:
+    """Whether a container is meant to outlive an update, and so should hold no graph."""
+    return re.search(r"bank|buffer|history|memory|pool|queue|replay", name.lower()) is not None
+
+
 def backward_call(trail: Trail) -> cst.Call | None:
     """The `backward` or `autograd.grad` call at a site."""
     if trail.node is None:

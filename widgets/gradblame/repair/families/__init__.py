@@ -14,6 +14,7 @@ from gradblame.repair.families import (
     create_graph,
     detach,
     early_backward,
+    empty_lists,
     enable_grad,
     index_assignment,
     inplace_flag,
@@ -30,6 +31,7 @@ from gradblame.repair.families import (
     smooth_loss,
     spell_out,
     tempting,
+    uncache,
     zero_grad,
 )
 from gradblame.repair.fault import Fault
@@ -48,6 +50,8 @@ _OVERWRITE = (
     reorder,
     early_backward,
     recompute,
+    uncache,
+    empty_lists,
     restrict_inputs,
 )
 _FAMILIES: dict[Kind, tuple[ModuleType, ...]] = {
@@ -61,6 +65,8 @@ _FAMILIES: dict[Kind, tuple[ModuleType, ...]] = {
         detach,
         one_backward,
         recompute,
+        uncache,
+        empty_lists,
         retain_graph,
         create_graph,
         restrict_inputs,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import libcst as cst
@@ -11,7 +12,7 @@ from gradblame.repair.fault import Fault, Trail
 from gradblame.repair.proposal import Proposal
 from gradblame.repair.source import flow, patches
 from gradblame.repair.source.code import Code, Node
-from gradblame.repair.source.syntax import Expr, calls, dotted, receiver, unindexed
+from gradblame.repair.source.syntax import Expr, called, calls, dotted, receiver, unindexed
 from gradblame.repair.writes import as_write
 
 
@@ -83,10 +84,10 @@ def _cuts(code: Code, names: list[str], anchor: Node, doubt: int) -> Iterator[Pr
     has_pairs = any("LSTM" in file.text for file in code.files.values())
     single = [f"{name} = {name}.detach()" for name in names]
     yield Proposal(title, patches.insert_after(code, anchor, *single), doubt)
-    for kind, likely in (("tuple({})", has_pairs), ("[{}]", False)):
+    for label, kind, likely in (("tuple", "tuple({})", has_pairs), ("list", "[{}]", False)):
         parts = [f"{n} = " + kind.format(f"part.detach() for part in {n}") for n in names]
         changes = patches.insert_after(code, anchor, *parts)
-        yield Proposal(title + ", part by part", changes, doubt if likely else doubt + 2)
+        yield Proposal(f"{title}, as a {label}", changes, doubt if likely else doubt + 2)
 
 
 def _restart(code: Code, name: str, loop: Node, anchor: Node, doubt: int) -> Iterator[Proposal]:
@@ -114,13 +115,50 @@ def _attributes(fault: Fault, loop: Node, backward: Node) -> Iterator[Proposal]:
             names = list(dict.fromkeys(name for name, _ in stores))
             if names and (owner := _owner(code, trail.frames[index + 1 :], loop)):
                 paths = [owner + name.removeprefix("self") for name in names]
-                yield from _cuts(code, paths, _end_of_update(fault, backward), doubt=0)
+                anchor = _end_of_update(fault, backward)
+                yield from _by_class(code, frame, owner, names, anchor)
+                yield from _cuts(code, paths, anchor, doubt=0)
             if stores:
                 changes = [
                     p for _, value in stores for p in patches.suffix(code, value, ".detach()")
                 ]
                 title = f"Store {' and '.join(f'`{name}`' for name in names)} detached"
                 yield Proposal(title, changes, doubt=1)
+
+
+def _by_class(
+    code: Code, frame: Node, owner: str, names: list[str], anchor: Node
+) -> Iterator[Proposal]:
+    """Use the class's own `reset` if nobody calls it, and reach modules inside a container."""
+    kind = code.around(frame, cst.ClassDef)
+    if kind is None:
+        return
+    outside = {called(call) for call in code.everywhere(cst.Call) if not code.holds(kind, call)}
+    forgotten = [
+        method.name.value
+        for method in code.find(kind, cst.FunctionDef)
+        if re.match("reset|clear|detach", method.name.value)
+        and method.name.value not in outside
+        and flow.binds(code, method) & set(names)
+    ]
+    made = flow.definition(code, owner, anchor)
+    is_direct = isinstance(made, cst.Assign) and called(made.value) == kind.name.value
+    indent = patches.one_indent(code, anchor)
+    search = [
+        f"for module in {owner}.modules():",
+        f"{indent}if isinstance(module, {kind.name.value}):",
+    ]
+    for method in forgotten[:1]:
+        lines = (
+            [f"{owner}.{method}()"] if is_direct else [*search, f"{indent * 2}module.{method}()"]
+        )
+        title = f"Call `{kind.name.value}.{method}` after each update"
+        yield Proposal(title, patches.insert_after(code, anchor, *lines), doubt=-1)
+    if not is_direct:
+        paths = [name.replace("self", "module", 1) for name in names]
+        lines = [*search, *(f"{indent * 2}{path} = {path}.detach()" for path in paths)]
+        title = f"Detach the state of each `{kind.name.value}` after each update"
+        yield Proposal(title, patches.insert_after(code, anchor, *lines))
 
 
 def _stores(code: Code, frame: Node) -> list[tuple[str, Expr]]:

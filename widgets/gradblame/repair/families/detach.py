@@ -34,6 +34,7 @@ def propose(fault: Fault) -> Iterator[Proposal]:
     for source in sources:
         for loss in losses:
             found += _at_uses(fault, source, loss)
+            found += _in_another_method(fault, source, loss)
         found += _at_definitions(fault, source)
     yield from sorted(found, key=lambda proposal: proposal.doubt)[:_TRIES]
 
@@ -75,6 +76,19 @@ def _at_uses(fault: Fault, source: Trail, loss: Trail) -> Iterator[Proposal]:
             if uses := [use for use in uses if _is_value(code, use)]:
                 title = f"Detach `{name}` where line {code.line(uses[0])} uses it"
                 yield _proposal(code, title, uses, _is_snapshot(fault, name, maker))
+
+
+def _in_another_method(fault: Fault, source: Trail, loss: Trail) -> Iterator[Proposal]:
+    """One method stores `self.fake`, and another computes a loss from it."""
+    code = fault.code
+    stored = {name for frame in source.frames for name in flow.binds(code, code.statement(frame))}
+    if loss.node is None or code.scope(loss.node) in map(code.scope, source.frames):
+        return
+    for name in sorted(name for name in stored if name.startswith("self.")):
+        uses = [use for use in flow.uses(code, code.scope(loss.node)) if dotted(use) == name]
+        if uses := [use for use in uses if _is_value(code, use)]:
+            title = f"Detach `{name}` where line {code.line(uses[0])} uses it"
+            yield _proposal(code, title, uses, training.sounds_constant(name))
 
 
 def _is_value(code: Code, use: Node) -> bool:
@@ -130,6 +144,8 @@ def _is_snapshot(fault: Fault, name: str, maker: Node) -> bool:
     code = fault.code
     carrier = fault.finding.carrier.name if fault.finding.carrier else ""
     if training.sounds_constant(name.removesuffix(".append")):
+        return True
+    if name.endswith(".append") and training.sounds_lasting(name):
         return True
     if carrier.isidentifier() and training.sounds_constant(carrier):
         return True

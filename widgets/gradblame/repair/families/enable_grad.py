@@ -61,7 +61,9 @@ def _leave_block(code: Code, block: cst.With) -> Iterator[Proposal]:
         yield _lift(code, block, leave, doubt=0)
     if len(block.items) == 1:
         title = f"Remove {code.quote(block.items[0])} at line {code.line(block)}"
-        yield Proposal(title, patches.unwrap(code, block), doubt=2 if stay and leave else 0)
+        yield Proposal(
+            title, patches.unwrap(code, block, block.body), doubt=2 if stay and leave else 0
+        )
     else:
         off = next(one.item for one in block.items if switches_grad_off(one.item))
         changes = patches.replace(code, off, f"{torch_name(code, block)}.enable_grad()")

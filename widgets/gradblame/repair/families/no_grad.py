@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import takewhile
 
@@ -9,12 +10,17 @@ import libcst as cst
 
 from gradblame.repair.fault import Fault
 from gradblame.repair.proposal import Proposal
-from gradblame.repair.source import patches
+from gradblame.repair.source import flow, patches
 from gradblame.repair.source.code import Code, Node
 from gradblame.repair.source.syntax import calls, dotted, keyword, receiver, torch_name
 from gradblame.repair.writes import aliases, as_write, write_at
 
 _DROPS_A_GRADIENT = "Under `no_grad`, the written value gets no gradient through this tensor."
+_ALTERS_THE_INPUT = (
+    "This write is a part of the forward pass. Under `no_grad` it alters the caller's tensor, "
+    "and is left out of its gradient."
+)
+_NOT_FORWARD = re.compile(r"init|reset|project|clip|clamp|update|step|attack|fill", re.IGNORECASE)
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
@@ -30,10 +36,28 @@ def propose(fault: Fault) -> Iterator[Proposal]:
     loop = code.statements(node)[1:2]
     if loop and isinstance(loop[0], cst.For) and len(run) == len(siblings) and fault.is_update:
         run = loop
+    objection = _ALTERS_THE_INPUT if _is_in_forward_pass(fault) else ""
     for statements in (run, [statement]):
         title = f"Put {code.quote(statement)} under `torch.no_grad()`"
         changes = patches.wrap(code, statements, header)
-        yield Proposal(title, changes, int(statements is not run), if_changed=_DROPS_A_GRADIENT)
+        yield Proposal(title, changes, int(statements is not run), _DROPS_A_GRADIENT, objection)
+
+
+def _is_in_forward_pass(fault: Fault) -> bool:
+    """Whether a function computes on from its own argument, after changing it in place."""
+    code = fault.code
+    write = write_at(code, fault.blame.node)
+    function = code.around(write.node, cst.FunctionDef) if write else None
+    if write is None or function is None or _NOT_FORWARD.search(function.name.value):
+        return False
+    name = dotted(write.tensor)
+    is_argument = isinstance(flow.definition(code, name, write.node), cst.Param)
+    caller = fault.blame.frames[1:2]
+    result_is_used = not caller or not isinstance(code.parent(caller[0]), cst.Expr)
+    updates = "grad" in code.text(function).replace("requires_grad", "")
+    return (
+        is_argument and result_is_used and not updates and flow.read_later(code, name, write.node)
+    )
 
 
 def _only_writes(code: Code, statement: Node) -> bool:

@@ -15,12 +15,14 @@ from gradblame.repair.source.patches import Patch
 from gradblame.repair.source.syntax import (
     Expr,
     called,
+    calls,
     dotted,
     is_atom,
     keyword,
     positional,
     receiver,
     torch_name,
+    unindexed,
 )
 from gradblame.repair.writes import (
     Write,
@@ -33,6 +35,7 @@ from gradblame.repair.writes import (
 
 # These have no twin without the underscore.
 _NO_TWIN = re.compile(r"(copy|zero|fill|normal|uniform|random|exponential|fill_diagonal|set)_")
+_HAS_A_SLOPE = {"mul_", "div_", "pow_", "clamp_", "clamp_min_", "clamp_max_", "masked_fill_"}
 _BINDING = {cst.Add: 1, cst.Subtract: 1, cst.Power: 3}
 _BINDING_IN_PLACE = {cst.AddAssign: 1, cst.SubtractAssign: 1, cst.PowerAssign: 3}
 
@@ -59,19 +62,24 @@ def _starts_from_parameter(code: Code, name: str, write: Write) -> bool:
     """As in `state = self.start; state += step`: the result is used, the parameter only read."""
     source = flow.definition(code, name, write.node)
     value = flow.value_of(source, name) if isinstance(source, cst.Assign) else None
-    is_attribute = value is not None and "." in dotted(unviewed(value))
-    return is_attribute and flow.read_later(code, name, write.node)
+    root = dotted(unviewed(value)) if value else ""
+    made = flow.definition(code, root, write.node) if root else None
+    is_weight = "." in root or (
+        isinstance(made, cst.Assign) and bool(calls(code, made, "Parameter"))
+    )
+    return is_weight and flow.read_later(code, name, write.node)
 
 
 def objection_to_others(fault: Fault) -> str:
-    """A copy mends the saved value, but not an activation scaled behind autograd's back."""
+    """A copy mends the saved value, but not an activation altered behind autograd's back."""
     write = write_at(fault.code, fault.blame.node)
     if fault.finding.cause != "data" or write is None or fault.graph is None:
         return ""
     operator = write.node.operator if isinstance(write.node, cst.AugAssign) else None
-    scales = called(write.node) in ("mul_", "div_") or isinstance(
+    scales = called(write.node) in _HAS_A_SLOPE or isinstance(
         operator, cst.MultiplyAssign | cst.DivideAssign
     )
+    scales |= isinstance(write.node, cst.Assign) and isinstance(write.target, cst.Subscript)
     broken = [
         saved.tensor
         for node in fault.graph.nodes
@@ -80,14 +88,18 @@ def objection_to_others(fault: Fault) -> str:
     ]
     if scales and any(one.requires_grad and not one.leaf for one in broken):
         return (
-            "The scaling through `.data` stays hidden from autograd, so the gradient is still "
+            "The write through `.data` stays hidden from autograd, so the gradient is still "
             "not that of the loss."
         )
     return ""
 
 
 def _rewrite(code: Code, write: Write) -> list[Patch]:
-    node = write.node
+    node, whole = write.node, unindexed(write.target)
+    if whole is not write.target and isinstance(whole, cst.Attribute) and is_data(whole):
+        name = code.text(whole.value)
+        copy = patches.insert_before(code, node, f"{name} = {name}.clone()")
+        return copy + patches.keep_only(code, whole, whole.value)
     if isinstance(node, cst.AugAssign):
         return _augmented(code, node)
     if isinstance(node, cst.Assign):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import libcst as cst
@@ -11,7 +12,7 @@ from gradblame.repair.fault import Fault
 from gradblame.repair.proposal import Proposal
 from gradblame.repair.source import flow, patches
 from gradblame.repair.source.code import Code, Node
-from gradblame.repair.source.syntax import called, calls, dotted, positional
+from gradblame.repair.source.syntax import calls, dotted
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
@@ -23,9 +24,6 @@ def propose(fault: Fault) -> Iterator[Proposal]:
             yield from _into_loop(fault, saved, backward)
         else:
             yield from _after_write(fault, saved, backward)
-    if fault.crosses_iterations():
-        yield from _without_cache(fault)
-        yield from _out_of_constructor(fault)
 
 
 def _stale(fault: Fault, saved: Node, user: Node) -> list[Node]:
@@ -38,6 +36,10 @@ def _stale(fault: Fault, saved: Node, user: Node) -> list[Node]:
         sources += _network_calls(fault, before[: before.index(saved)], saved)
     needed = flow.feeding(code, before, flow.reads(code, user))
     stale = [one for one in flow.fed_by(code, before, sources) if one in needed]
+    summed = flow.binds(code, *stale) & flow.reads(code, *stale)
+    starts = [one for one in needed if flow.binds(code, one) & summed and not flow.reads(code, one)]
+    zeros = [one for one in starts if not re.search(r"rand|load|Parameter", code.text(one))]
+    stale = sorted({*zeros, *stale}, key=block.index)
     return [] if any(calls(code, one, "backward", "step") for one in stale) else stale
 
 
@@ -106,63 +108,7 @@ def _into_loop(fault: Fault, saved: Node, loop: Node) -> Iterator[Proposal]:
             yield Proposal(title, changes, doubt=depth + 2 * snapshot)
 
 
-def _without_cache(fault: Fault) -> Iterator[Proposal]:
-    code = fault.code
-    for frame in fault.saved.frames:
-        statements = code.statements(frame)
-        guard = next((one for one in statements[1:] if isinstance(one, cst.If)), None)
-        stores = any("." in name or "cache" in name for name in flow.binds(code, guard or frame))
-        if isinstance(guard, cst.If) and guard.orelse is None and stores:
-            title = f"Compute {_names(code, [guard])} each time, instead of caching it"
-            yield Proposal(title, patches.unwrap(code, guard))
-        function = code.around(frame, cst.FunctionDef)
-        for decorator in function.decorators if function else ():
-            name = called(decorator.decorator) or dotted(decorator.decorator).rpartition(".")[2]
-            title = f"Remove {code.quote(decorator)}, which keeps an old graph"
-            if name == "cached_property":
-                yield Proposal(title, patches.replace(code, decorator.decorator, "property"))
-            elif name in ("cache", "lru_cache"):
-                yield Proposal(title, patches.delete(code, [decorator]))
-
-
-def _out_of_constructor(fault: Fault) -> Iterator[Proposal]:
-    """What `__init__` derived from a parameter is derived where it is used."""
-    code = fault.code
-    for frame in fault.saved.frames:
-        function, owner = code.around(frame, cst.FunctionDef), code.around(frame, cst.ClassDef)
-        if not function or not owner or function.name.value != "__init__":
-            continue
-        statement = code.statement(frame)
-        block = code.siblings(statement)
-        for name, value in _attributes(code, flow.fed_by(code, block, [statement])):
-            if training.new_leaf(code, value):
-                continue
-            if any("." not in read and read != "self" for read in flow.reads(code, value)):
-                continue  # it needs the constructor's own variables
-            uses = [use for use in flow.uses(code, owner) if dotted(use) == name]
-            firsts = {
-                code.scope(use): use for use in reversed(uses) if code.scope(use) is not function
-            }
-            line = f"{name} = {code.text(value)}"
-            changes = [
-                patch
-                for use in firsts.values()
-                for patch in patches.insert_before(code, code.statements(use)[-1], line)
-            ]
-            yield Proposal(f"Compute `{name}` where it is used, not once in `__init__`", changes)
-
-
-def _attributes(code: Code, statements: list[Node]) -> Iterator[tuple[str, Node]]:
-    for statement in statements:
-        for assign in code.find(statement, cst.Assign):
-            if (name := dotted(assign.targets[0].target)).startswith("self."):
-                yield name, assign.value
-        for call in calls(code, statement, "register_buffer"):
-            label, *value = positional(call)
-            if isinstance(label, cst.SimpleString) and value:
-                yield f"self.{label.raw_value}", value[0]
-
-
 def _names(code: Code, statements: list[Node]) -> str:
-    names = [name for one in statements for name in sorted(flow.binds(code, one))]
+    counters = {dotted(loop.target) for one in statements for loop in code.find(one, cst.For)}
+    names = [name for one in statements for name in sorted(flow.binds(code, one) - counters)]
     return " and ".join(f"`{name}`" for name in list(dict.fromkeys(names))[-2:])

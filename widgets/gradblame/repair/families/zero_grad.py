@@ -24,10 +24,20 @@ def propose(fault: Fault) -> Iterator[Proposal]:
     for step in (fault.needed, *(Trail(code, site) for site in related)):
         if step.node is None:
             continue
-        if optimizers := training.steps(code, step.node):
+        optimizers = training.steps(code, step.node)
+        if optimizers and _in_closure(fault, step.node) and fault.blame.node:
+            clear = f"{code.text(optimizers[0])}.zero_grad()"
+            changes = patches.insert_before(code, fault.blame.node, clear)
+            yield Proposal(f"Call `{clear}` in the closure", changes)
+        elif optimizers:
             yield from _for_optimizer(fault, step, code.text(optimizers[0]))
         else:
             yield from _by_hand(code, step.node)
+
+
+def _in_closure(fault: Fault, step: Node) -> bool:
+    """Whether the step itself calls the function that goes backward."""
+    return step in fault.blame.frames[1:]
 
 
 def _for_optimizer(fault: Fault, step: Trail, optimizer: str) -> Iterator[Proposal]:
@@ -72,7 +82,7 @@ def _own_backward(fault: Fault, step: Trail) -> Node | None:
         for one in reversed(block[: block.index(statement)]):
             if one in foreign or (first and training.steps(code, one)):
                 break
-            if calls(code, one, "backward"):
+            if calls(code, one, "backward") and not isinstance(one, cst.FunctionDef | cst.ClassDef):
                 first = one
         if first:
             return first

@@ -137,14 +137,14 @@ def wrap(code: Code, statements: Sequence[Node], header: str) -> list[Patch]:
     return [Patch(code.place(statements[0]).file.name, start, end, f"{indent}{header}\n{body}")]
 
 
-def unwrap(code: Code, compound: cst.With | cst.If) -> list[Patch]:
-    """Replace a compound statement by its body."""
+def unwrap(code: Code, compound: cst.With | cst.If, suite: cst.BaseSuite) -> list[Patch]:
+    """Replace a compound statement by one of its bodies."""
     file = code.place(compound).file.name
-    if not isinstance(compound.body, cst.IndentedBlock):
-        first = code.place(compound.body.body[0]).start
+    if not isinstance(suite, cst.IndentedBlock):
+        first = code.place(suite.body[0]).start
         return [Patch(file, code.place(compound).start, first, "")]
     start, end = _line_span(code, compound)
-    first_statement, last_statement = compound.body.body[0], compound.body.body[-1]
+    first_statement, last_statement = suite.body[0], suite.body[-1]
     body = _line_span(code, first_statement, comments=True)[0], _line_span(code, last_statement)[1]
     old, new = indent_of(code, first_statement), indent_of(code, compound)
     return [Patch(file, start, end, _shift(code, compound, *body, old, new))]
