@@ -81,15 +81,7 @@ class Plan:
         if not fixes:
             return whole
         on_the_way = {step for one in fixes for step in one.steps}
-        return fixes + [one for one in whole if one not in on_the_way and self._teaches(one)]
-
-    def _teaches(self, attempt: Attempt) -> bool:
-        if attempt.parent or attempt.judgement is None:
-            return False
-        after = attempt.judgement.diagnosis
-        if attempt.proposal.objection or attempt.verdict != "failing":
-            return True
-        return bool(after and after.findings) and not self._got_further(attempt)
+        return fixes + [one for one in whole if one not in on_the_way and _teaches(one)]
 
     def _got_further(self, attempt: Attempt) -> bool:
         if attempt.proposal.objection or attempt.family == "tidy":
@@ -134,6 +126,12 @@ class Plan:
 
 def _by_cost(attempt: Attempt) -> float:
     return attempt.cost
+
+
+def _teaches(attempt: Attempt) -> bool:
+    """A tempting edit, or one that runs and is wrong. A miss that still raises shows nothing."""
+    is_lesson = bool(attempt.proposal.objection) or attempt.verdict != "failing"
+    return attempt.parent is None and is_lesson
 
 
 def _holds_up(tidy: Attempt) -> bool:

@@ -177,7 +177,7 @@ class _Search:
             for one in sorted(listed, key=Attempt.rank)
         ]
         if self.earlier and plan.best is None:
-            candidates.append(candidate(self.program, self.earlier[:-1], self.earlier[-1], ""))
+            candidates.insert(0, candidate(self.program, self.earlier[:-1], self.earlier[-1], ""))
         return Fixes(
             self.plans[0].diagnosis,
             tuple(candidates),

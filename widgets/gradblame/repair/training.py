@@ -12,15 +12,15 @@ from gradblame.repair.source.code import Code, Node
 from gradblame.repair.source.syntax import Expr, called, calls, dotted, is_set, positional, receiver
 
 # What people call a value that a loss should treat as a constant.
-_CONSTANT = re.compile(
-    r"adv|backup|baseline|delta|expected|fake|gae|goal|label|next|old|prev|ref(erence)?(_|$)"
-    r"|ret(urn)?s?(_|$)|reward|targ|(^|_)td|teacher|tgt",
-    re.IGNORECASE,
+_CONSTANT = (
+    r"advant|(^|_|\.)(adv|gae|ret|td|tgt)s?(_|$)|backup|baseline|(^|_|\.)old|returns|targ|teacher"
 )
+_OFTEN_CONSTANT = r"delta|expected|fake|goal|label|next|prev|ref(erence)?(_|$)|reward"
 
 
-def sounds_constant(name: str) -> bool:
-    return _CONSTANT.search(name) is not None
+def sounds_constant(name: str, surely: bool = False) -> bool:
+    words = _CONSTANT if surely else f"{_CONSTANT}|{_OFTEN_CONSTANT}"
+    return re.search(words, name.lower()) is not None
 
 
 def sounds_lasting(name: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import Literal
 
 import libcst as cst
 
@@ -14,11 +15,13 @@ from gradblame.repair.source import flow, patches
 from gradblame.repair.source.code import Code, Node
 from gradblame.repair.source.syntax import Expr, called, calls, dotted, is_literal, positional
 
-CUTS_A_GRADIENT = (
+_CUTS_A_GRADIENT = (
     "It cuts a path that gradient flowed along, and nothing shows that this value is meant to be "
     "a constant."
 )
 _TRIES = 6
+
+Constancy = Literal["sure", "likely", "unknown"]
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
@@ -75,7 +78,7 @@ def _at_uses(fault: Fault, source: Trail, loss: Trail) -> Iterator[Proposal]:
             uses = [use for one in later for use in flow.uses(code, one) if dotted(use) == name]
             if uses := [use for use in uses if _is_value(code, use)]:
                 title = f"Detach `{name}` where line {code.line(uses[0])} uses it"
-                yield _proposal(code, title, uses, _is_snapshot(fault, name, maker))
+                yield _proposal(code, title, uses, _constancy(fault, name, maker))
 
 
 def _in_another_method(fault: Fault, source: Trail, loss: Trail) -> Iterator[Proposal]:
@@ -88,7 +91,7 @@ def _in_another_method(fault: Fault, source: Trail, loss: Trail) -> Iterator[Pro
         uses = [use for use in flow.uses(code, code.scope(loss.node)) if dotted(use) == name]
         if uses := [use for use in uses if _is_value(code, use)]:
             title = f"Detach `{name}` where line {code.line(uses[0])} uses it"
-            yield _proposal(code, title, uses, training.sounds_constant(name))
+            yield _proposal(code, title, uses, _constancy(fault, name, loss.node))
 
 
 def _is_value(code: Code, use: Node) -> bool:
@@ -107,13 +110,13 @@ def _at_definitions(fault: Fault, source: Trail) -> Iterator[Proposal]:
             continue
         if fault.finding.kind == "stray-gradient" and isinstance(frame, cst.Call):
             title = f"Detach {code.quote(frame)} at line {code.line(frame)}"
-            yield _proposal(code, title, [frame], _is_snapshot(fault, code.text(frame.func), small))
+            yield _proposal(code, title, [frame], _constancy(fault, code.text(frame.func), small))
         for statement in flow.fed_by(code, flow.small_statements(code, code.scope(frame)), [small]):
             for name, value in _results(code, statement):
                 if not re.search("loss", name, re.IGNORECASE):
                     title = f"Detach {code.quote(value)} at line {code.line(value)}"
-                    snapshot = _is_snapshot(fault, name, statement)
-                    yield _proposal(code, title, [value], snapshot)
+                    constancy = _constancy(fault, name, statement)
+                    yield _proposal(code, title, [value], constancy)
 
 
 def _results(code: Code, statement: Node) -> list[tuple[str, Expr]]:
@@ -139,16 +142,20 @@ def _results(code: Code, statement: Node) -> list[tuple[str, Expr]]:
     ]
 
 
-def _is_snapshot(fault: Fault, name: str, maker: Node) -> bool:
+def _constancy(fault: Fault, name: str, maker: Node) -> Constancy:
     """Whether a value is meant as a constant: by its name, or as the loop recomputes its like."""
-    code = fault.code
     carrier = fault.finding.carrier.name if fault.finding.carrier else ""
-    if training.sounds_constant(name.removesuffix(".append")):
-        return True
-    if name.endswith(".append") and training.sounds_lasting(name):
-        return True
-    if carrier.isidentifier() and training.sounds_constant(carrier):
-        return True
+    names = [name.removesuffix(".append"), carrier if carrier.isidentifier() else ""]
+    is_kept = name.endswith(".append") and training.sounds_lasting(name)
+    if is_kept or any(training.sounds_constant(one, surely=True) for one in names):
+        return "sure"
+    if _is_snapshot(fault, maker):
+        return "sure"
+    return "likely" if any(map(training.sounds_constant, names)) else "unknown"
+
+
+def _is_snapshot(fault: Fault, maker: Node) -> bool:
+    code = fault.code
     loop = next(fault.needed.loops(), None)
     if loop is None or code.holds(loop, maker) or not fault.crosses_iterations():
         return False
@@ -157,8 +164,7 @@ def _is_snapshot(fault: Fault, name: str, maker: Node) -> bool:
     return any(code.text(one) in callees for one in networks)
 
 
-def _proposal(code: Code, title: str, values: list[Expr], constant: bool) -> Proposal:
+def _proposal(code: Code, title: str, values: list[Expr], constancy: Constancy) -> Proposal:
     changes = [patch for value in values for patch in patches.suffix(code, value, ".detach()")]
-    if constant:
-        return Proposal(title, changes)
-    return Proposal(title, changes, doubt=1, if_changed=CUTS_A_GRADIENT)
+    if_changed = _CUTS_A_GRADIENT if constancy == "unknown" else ""
+    return Proposal(title, changes, int(constancy != "sure"), if_changed)

@@ -1,0 +1,111 @@
+"""The exact text of edits, derived from real findings without any trial."""
+
+import re
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+from gradblame.model.site import Source
+from gradblame.program import cells_program
+from gradblame.repair import families
+from gradblame.repair.plan import Plan
+from support.watched import run
+
+WRITE = "w = torch.ones(3, requires_grad=True)\ny = w.exp()\n{}\ny.sum().backward()\n"
+
+
+def edits(text, family):
+    diagnosis = run(text).diagnosis
+    file = diagnosis.findings[0].blame.file
+    plan = Plan(cells_program([Source(file, dedent(text))]), diagnosis)
+    return [one.program.text_of(file) for one in plan.attempts if one.family == family]
+
+
+@pytest.mark.parametrize(
+    ("write", "expected"),
+    [
+        ("y += 2 * w  # é stays", "y = y + 2 * w  # é stays"),
+        ("é = 'ü'; y -= w - 1", "é = 'ü'; y = y - (w - 1)"),
+        ("y /= 2 * w", "y = y / (2 * w)"),
+        ("y *= 2 if w.ndim else 3", "y = y * (2 if w.ndim else 3)"),
+        ("y += (\n  w  # why\n)", "y = y + (\n  w  # why\n)"),
+        ("if True: y.sub_(1).div_( 2 )", "if True: y = y.sub(1).div( 2 )"),
+        ("z = y.clamp_(0, 1)", "z = y.clamp(0, 1)"),
+        ("torch.relu_(y)", "y = torch.relu(y)"),
+        ("F.relu(y, inplace=True)", "y = F.relu(y)"),
+        ("F.elu(y, inplace=True, alpha=2.0)", "y = F.elu(y, alpha=2.0)"),
+        ("torch.abs(w.detach(), out=y.detach())", None),
+        ("y.zero_()", "y = torch.zeros_like(y)"),
+        ("y.data.mul_(2)", "y = y.mul(2)"),
+        ("y.data[0] = 1", "y = y.clone()\ny[0] = 1"),
+    ],
+)
+def test_a_write_goes_out_of_place(write, expected):
+    assert edits(WRITE.format(write), "out-of-place") == (
+        [WRITE.format(expected)] if expected else []
+    )
+
+
+def test_out_becomes_an_assignment():
+    text = "u = torch.ones(3)\nloss = (nn.Parameter(u + 1) * u).sum()\n{}\nloss.backward()"
+    (edit,) = edits(text.format("torch.exp(u, out=u)"), "out-of-place")
+    assert edit == text.format("u = torch.exp(u)")
+
+
+@pytest.mark.parametrize(
+    ("write", "expected"),
+    [
+        ("y[y > 1] = 0", "y = torch.where(y > 1, 0, y)"),
+        ("y[w < 2] *= 3", "y = torch.where(w < 2, y * 3, y)"),
+    ],
+)
+def test_a_masked_assignment_becomes_where(write, expected):
+    assert edits(WRITE.format(write), "index-assignment") == [WRITE.format(expected)]
+
+
+def test_rows_are_collected_in_a_list_and_stacked():
+    text = """\
+        w = torch.full((2,), 3.0, requires_grad=True)
+        path = torch.ones(2, 3)
+        for t in range(2):
+            path[:, t + 1] = path[:, t] * w
+        path.sum().backward()"""
+    (edit,) = edits(text, "index-assignment")
+    assert "    path_rows[t + 1] = path_rows[t] * w\npath = torch.stack(path_rows, dim=1)\n" in edit
+    assert run(edit).variables["w"].grad.tolist() == [7, 7]  # of 1 + w + w²
+
+
+def test_wrapping_keeps_tabs_comments_and_the_inside_of_strings():
+    head = "w = torch.ones(3, requires_grad=True)\nif True:\n\t# start\n"
+    text = head + '\tw[0] = len("""a\n\tb""")  # four\n\tdone = 1'
+    expected = head + '\twith torch.no_grad():\n\t\tw[0] = len("""a\n\tb""")  # four\n\tdone = 1'
+    assert expected in edits(text, "no-grad")
+
+
+def test_a_moved_statement_takes_its_comment_along_even_to_the_end_of_the_file():
+    start = "w, u = torch.ones(3, requires_grad=True), torch.ones(3)\nloss = (w * u).sum()\n"
+    text = start + "# for next time\nu.zero_()\nloss.backward()"
+    assert start + "loss.backward()\n# for next time\nu.zero_()" in edits(text, "reorder")
+
+
+def test_a_loop_of_backward_calls_becomes_one():
+    text = "y = torch.ones(2, requires_grad=True).exp()\n{}\n"
+    (edit,) = edits(text.format("for part in y:\n    part.backward()"), "one-backward")
+    assert edit == text.format("sum(y).backward()")
+
+
+def test_an_inplace_module_built_elsewhere_is_switched_off_from_outside():
+    text = """\
+        net = eval("nn.Sequential(nn.Linear(2, 2), nn.Sigmoid(), nn.ReLU(True))")
+        net(torch.ones(2)).sum().backward()"""
+    (edit,) = edits(text, "inplace-flag")
+    assert run(edit).findings == ()
+
+
+def test_the_manual_lists_every_family():
+    page = (Path(__file__).parents[2] / "docs" / "fixes.md").read_text(encoding="utf-8")
+    table = page.partition("## The edits")[2].partition("## Ranking")[0]
+    files = Path(families.__file__).parent.glob("[a-z]*.py")
+    names = {file.stem.replace("_", "-") for file in files}
+    assert set(re.findall(r"(?m)^\| `([\w-]+)`", table)) == names

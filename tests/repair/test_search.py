@@ -1,0 +1,175 @@
+"""Ranking, progress, limits, and where edits may go."""
+
+import threading
+from textwrap import dedent
+
+import pytest
+
+from gradblame.model.errors import GradblameError
+from gradblame.model.site import Source
+from gradblame.program import cells_program, load_program
+from gradblame.repair import apply, find_fixes
+from gradblame.trial import Judge
+from support.faults import CASES, search
+from support.trials import FIX, IMPORTS, PATIENT, TRAINING, edited, program
+
+
+def case(name):
+    return load_program(str(CASES / name / "case.py"))
+
+
+def verdicts(fixes):
+    return [one.judgement.verdict for one in fixes.candidates]
+
+
+@pytest.fixture(scope="module")
+def ddpg():
+    snapshots = []
+    return search(case("forum-ddpg-critic-step"), on_progress=snapshots.append), snapshots
+
+
+def test_verified_comes_before_changed_and_wrong_edits_come_last(ddpg):
+    fixes, _ = ddpg
+    order = ["verified", "changed", "masked", "failing"]
+    assert list(dict.fromkeys(verdicts(fixes))) == order
+    assert fixes.best is fixes.candidates[0]
+    assert [one.family for one in fixes.candidates if one.recommended] == ["reorder", "recompute"]
+
+
+def test_tempting_edits_are_listed_with_why(ddpg):
+    wrong = {one.judgement.verdict: one for one in ddpg[0].candidates if not one.recommended}
+    assert wrong["masked"].title.startswith("Move `critic_optimizer.step()` below")
+    assert "stray-gradient" in wrong["masked"].judgement.reason
+    assert "retain_graph=True" in wrong["failing"].diff
+    assert "not from being overwritten" in wrong["failing"].objection
+
+
+def test_verdicts_are_reported_as_they_arrive(ddpg):
+    fixes, snapshots = ddpg
+    assert snapshots[-1] == fixes
+    assert [one.done for one in snapshots] == [False] * (len(snapshots) - 1) + [True]
+    assert {one.tried for one in snapshots} == set(range(fixes.tried + 1))
+    first = next(one for one in snapshots if one.tried == 1)
+    assert first.best.id == fixes.best.id
+    assert first.planned > 1
+    assert first.seconds_left > 0
+    assert "unchecked" in verdicts(first)
+
+
+def test_the_smallest_verified_edit_is_best():
+    fixes = search(program(TRAINING))
+    assert verdicts(fixes).count("verified") > 1
+    assert fixes.best.edits == (Source("cell 2", edited(TRAINING, FIX)),)
+
+
+def test_a_second_fault_is_fixed_too_and_half_way_steps_are_not_listed():
+    fixes = search(case("normalize-two-towers"))
+    assert "r = r / (r.norm" in fixes.best.diff
+    assert "q = q / (q.norm" in fixes.best.diff
+    assert not fixes.best.judgement.diagnosis.findings
+    halves = [one for one in fixes.candidates[1:] if "out of place" in one.title]
+    assert not halves
+
+
+def test_an_edit_is_not_recommended_if_a_later_fault_has_no_fix():
+    text = TRAINING + "head(x.new_ones(4)).argsort().float().sum().backward()\n"
+    fixes = search(program(text))
+    assert fixes.best is None
+    assert "later the program meets another: `cut-graph`" in fixes.candidates[0].objection
+
+
+def test_retain_graph_goes_once_it_hides_nothing():
+    best = search(case("forum-retain-graph")).best
+    assert best.judgement.verdict == "verified"
+    assert "td_error.detach()" in best.diff
+    assert "retain_graph" not in best.edits[0].text
+
+
+def test_without_trials_everything_is_listed_unchecked():
+    fixes = search(program(TRAINING), trials=False)
+    assert set(verdicts(fixes)) == {"unchecked"}
+    assert (fixes.tried, fixes.best) == (0, None)
+    assert "+    hidden = hidden + 1" in fixes.candidates[0].diff
+    assert "trials are turned off" in fixes.summary
+
+
+def test_cancelling_keeps_what_was_found_and_lists_the_rest():
+    cancel = threading.Event()
+    fixes = search(
+        program(TRAINING), cancel=cancel, on_progress=lambda now: now.tried and cancel.set()
+    )
+    assert fixes.best.judgement.verdict == "verified"
+    assert fixes.tried < fixes.planned
+    assert "cancelled" in fixes.candidates[-1].judgement.reason
+
+
+def test_cancelling_ends_the_trial_in_flight():
+    cancel = threading.Event()
+    threading.Timer(1, cancel.set).start()
+    fixes = search(program("while True: pass"), cancel=cancel)
+    assert "cancelled" in fixes.problem
+
+
+def test_the_time_limit_leaves_candidates_unchecked():
+    judge = Judge(program(TRAINING), PATIENT)
+    judge.control()
+    fixes = search(judge.before, judge=judge, time_limit=1e-9)
+    assert set(verdicts(fixes)) == {"unchecked"}
+    assert "time limit" in fixes.candidates[0].judgement.reason
+
+
+@pytest.mark.parametrize("limit", [0, -1, float("nan")])
+def test_a_bad_time_limit_is_refused(limit):
+    with pytest.raises(GradblameError, match="time limit"):
+        find_fixes(program(TRAINING), time_limit=limit)
+
+
+def test_a_clean_program_has_nothing_to_fix():
+    fixes = search(program(edited(TRAINING, FIX)))
+    assert (fixes.candidates, fixes.problem, fixes.diagnosis.findings) == ((), "", ())
+
+
+def test_a_program_that_fails_for_another_reason_is_a_problem():
+    fixes = search(program("1 / 0"))
+    assert "ZeroDivisionError" in fixes.problem
+    assert not fixes.candidates
+
+
+def test_magic_lines_and_other_cells_stay_as_they_are():
+    text = "%%gradblame\n!echo start\n%matplotlib inline\n" + TRAINING + "%time done = 1"
+    before = cells_program([Source("cell 1", IMPORTS), Source("cell 7", text)])
+    after = apply(before, search(before).best)
+    assert after.cells == (before.cells[0], Source("cell 7", edited(text, FIX)))
+
+
+LAYER = "def squash(h):\n    h += 1  # shift\n    return h\n"
+CALLER = f"""\
+    {IMPORTS}
+    import sys; sys.path.insert(0, "site-packages")
+    from layer import squash
+    w = torch.ones(3, requires_grad=True)
+    squash(w.exp()).sum().backward()
+    """
+
+
+def search_with_layer_in(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / folder).mkdir(exist_ok=True)
+    (tmp_path / folder / "layer.py").write_text(LAYER)
+    (tmp_path / "train.py").write_text(dedent(CALLER))
+    fixes = search(load_program("train.py"))
+    assert (tmp_path / folder / "layer.py").read_text() == LAYER
+    return fixes
+
+
+def test_a_fault_in_an_imported_module_is_fixed_there(tmp_path, monkeypatch):
+    best = search_with_layer_in(".", tmp_path, monkeypatch).best
+    assert best.edits == (Source("layer.py", LAYER.replace("h += 1", "h = h + 1")),)
+
+
+def test_an_installed_package_is_shielded_from_the_users_line(tmp_path, monkeypatch):
+    fixes = search_with_layer_in("site-packages", tmp_path, monkeypatch)
+    assert {edit.file for one in fixes.candidates for edit in one.edits} == {"train.py"}
+    assert "squash(w.exp().clone())" in fixes.best.edits[0].text
+    assert fixes.best.judgement.verdict == "verified"
+    assert "Your own line train.py:5 can shield the tensor" in fixes.notes[0]

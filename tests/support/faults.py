@@ -1,0 +1,117 @@
+"""Faulty programs with their right fix, and what a program prints."""
+
+import contextlib
+import io
+import json
+import math
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from gradblame.program import load_program
+from gradblame.repair import find_fixes
+from gradblame.trial import Judge
+from support.trials import PATIENT
+
+CASES = Path(__file__).parents[1] / "cases"
+PRELUDE = """\
+import copy, functools, math
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+x, y, labels = torch.randn(8, 4), torch.randn(8, 1), torch.randint(3, (8,))
+
+
+def mlp(inputs=4, outputs=1):
+    return nn.Sequential(nn.Linear(inputs, 6), nn.Tanh(), nn.Linear(6, outputs))
+
+
+def sgd(*networks):
+    return torch.optim.SGD([p for one in networks for p in one.parameters()], lr=0.2)
+
+
+def show(*things):
+    for thing in things:
+        for p in thing.parameters() if isinstance(thing, nn.Module) else [thing]:
+            print(f"{p.sum().item():.5f} {p.norm().item():.5f}")
+
+
+"""
+_NUMBER = re.compile(r"-?\d+\.\d+")
+
+
+@dataclass
+class Faulty:
+    text: str
+    fixed: str
+
+
+def load_faults(path):
+    """Each program is under `#### title`. A fix removes its `-|` lines and adds its `+|` lines."""
+    parts = re.split(r"(?m)^#### (.+)\n", path.read_text())[1:]
+    return {
+        title: Faulty(_side(text, keep="-", drop="+"), _side(text, keep="+", drop="-"))
+        for title, text in zip(parts[::2], parts[1::2], strict=True)
+    }
+
+
+def _side(text, keep, drop):
+    lines = (line for line in text.split("\n") if not line.startswith(f"{drop}|"))
+    return PRELUDE + "\n".join(line.removeprefix(f"{keep}|") for line in lines)
+
+
+def printed(text):
+    with contextlib.redirect_stdout(io.StringIO()) as output, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        with torch.enable_grad():
+            exec(compile(text, "<program>", "exec"), {"__name__": "__main__"})
+    return output.getvalue()
+
+
+def prints_the_same(one, other):
+    """But for the order of floating-point sums."""
+    first, second = printed(one), printed(other)
+    assert _NUMBER.search(first), "a program that prints no number proves nothing"
+    pairs = zip(_NUMBER.findall(first), _NUMBER.findall(second), strict=False)
+    return _NUMBER.sub("#", first) == _NUMBER.sub("#", second) and all(
+        math.isclose(float(a), float(b), rel_tol=2e-6, abs_tol=2e-5) for a, b in pairs
+    )
+
+
+def search(program, **options):
+    """With time to spare, so that a busy machine changes nothing."""
+    return find_fixes(program, **{"judge": Judge(program, PATIENT), "time_limit": 3600, **options})
+
+
+def faulty_cases():
+    labels = sorted(CASES.glob("*/truth.json"))
+    return [one.parent for one in labels if json.loads(one.read_text())["kind"] != "clean"]
+
+
+def fix_case(case):
+    """How the recommended edit compares with the case's known programs, and the search."""
+    fixes = search(load_program(str(case / "case.py")))
+    if fixes.best is None:
+        return "no fix", fixes
+    (edit,) = fixes.best.edits
+    try:
+        printed(edit.text)
+    except RuntimeError:
+        return "harmful", fixes
+    alike = [one.stem for one in case.glob("*.py") if _behaves_like(edit.text, one)]
+    if any(name.startswith("fixed") for name in alike):
+        return "fixed", fixes
+    return ("harmful" if alike else "other"), fixes
+
+
+def _behaves_like(text, path):
+    try:
+        return prints_the_same(text, path.read_text())
+    except RuntimeError:
+        return False
