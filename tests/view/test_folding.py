@@ -100,3 +100,18 @@ def test_nothing_recurses_over_the_graph():
     finally:
         sys.setrecursionlimit(limit)
     assert page.panels[0].view.svg
+
+
+def test_a_fold_never_joins_branches_that_a_loop_interleaves():
+    diagnosis = diagnose("""\
+import torch
+left, right = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
+for _ in range(20):
+    left = left.sin()
+    right = right.cos()
+(left @ right).backward()
+""")
+    subject = subject_of(diagnosis)
+    scene = stage(subject)
+    assert titles(folds(scene)) == ["sin × 20", "cos × 20"]
+    assert titles(folds(stage(subject, [folds(scene)[1].id]))) == ["sin × 19", "cos × 19"]

@@ -65,7 +65,7 @@ def resize(page, width):
     page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
 
 
-@pytest.mark.parametrize("name", [*ONE_OF_EACH_KIND.values(), *LARGE])
+@pytest.mark.parametrize("name", [*ONE_OF_EACH_KIND.values(), "freed-rotary-angle-table", *LARGE])
 def test_it_opens_on_the_fault_with_nothing_overlapping(show, page, name):
     widget = show(large(name) if name in LARGE else case(name))
     expect(widget.locator(".gb-source-line[data-role=blame]")).to_be_in_viewport()

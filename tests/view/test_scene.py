@@ -135,3 +135,42 @@ def test_what_an_ordinary_backward_freed_is_not_drawn_as_broken():
 def test_the_value_of_a_refused_write_flows_into_the_guilty_line():
     scene = stage(subjects_of(case("leaf-encoder-states-table"))[0])
     assert [link.kind for link in scene.links.values() if link.head == CULPRIT] == ["flow"]
+
+
+def labelled(scene, kind):
+    [link] = [link for link in scene.links.values() if link.kind == kind]
+    return scene.boxes[link.tail].rows[0].name, link.label, scene.boxes[link.head].rows[0].name
+
+
+@pytest.mark.parametrize("retain", [False, True])
+def test_the_edge_that_carries_an_old_graph_is_labelled(retain):
+    diagnosis = diagnose(f"""\
+import torch
+cell, state = torch.nn.RNNCell(1, 4), torch.zeros(1, 4)
+optimizer = torch.optim.SGD(cell.parameters(), lr=0.1)
+for _ in range(4):
+    state = cell(torch.ones(1, 1), state)
+    optimizer.zero_grad()
+    state.sum().backward(retain_graph={retain})
+    optimizer.step()
+""")
+    _, label, _ = labelled(stage(subjects_of(diagnosis)[0]), "carrier")
+    assert label == "state, from an earlier iteration"
+
+
+def test_a_cut_value_is_drawn_on_into_the_loss():
+    diagnosis = diagnose("""\
+import torch
+weight = torch.ones(3, requires_grad=True)
+optimizer = torch.optim.SGD([weight], lr=0.1)
+penalty = torch.tensor(weight.abs().sum().item())
+loss = weight.square().sum() + penalty
+loss.backward()
+optimizer.step()
+""")
+    scene = stage(subjects_of(diagnosis)[0])
+    assert labelled(scene, "constant")[1:] == ("value only", "loss = add")
+
+
+def test_an_augmented_assignment_is_drawn_as_written():
+    assert "hidden += …" in panel_of(diagnose(EXP.replace("alias +=", "hidden +="))).view.svg

@@ -41,6 +41,27 @@ class Calls:
             source = nodes[source].inputs[0]
         return source
 
+    def branches(self, start: int, stop: int) -> list[list[int]]:
+        """The calls of a range, in groups that have no edge between them inside that range."""
+        group = list(range(stop))
+
+        def first(call: int) -> int:
+            while group[call] != call:
+                group[call] = group[group[call]]
+                call = group[call]
+            return call
+
+        for call in range(start, stop):
+            for node in self.members[call]:
+                for source in self.graph.nodes[node].inputs:
+                    if (feeder := self.index_of.get(source, -1)) >= start:
+                        earlier, later = sorted((first(feeder), first(call)))
+                        group[later] = earlier
+        branches: dict[int, list[int]] = {}
+        for call in range(start, stop):
+            branches.setdefault(first(call), []).append(call)
+        return list(branches.values())
+
     def _heads(self) -> dict[int, int]:
         nodes = self.graph.nodes
         apart = {*self.graph.roots, *(mark.node for mark in self.graph.marks)}

@@ -36,6 +36,32 @@ def add_culprits(subject: Subject, scene: Scene) -> None:
     deeds = [link for link in scene.links.values() if link.tail == CULPRIT]
     for link in deeds[(len(deeds) + 1) // 2 :]:
         link.upward = True
+    _add_carrier(subject, subject.finding, scene)
+    if subject.finding.kind == "cut-graph":
+        _add_constant(subject, subject.finding, scene)
+
+
+def _add_carrier(subject: Subject, finding: Finding, scene: Scene) -> None:
+    if finding.carrier and subject.carried:
+        tail, head = (scene.box_of[node] for node in subject.carried)
+        link = Link(tail, head, "carrier", f"{finding.carrier.name}, from an earlier iteration")
+        if link.id in scene.links and scene.links[link.id].kind == "flow":
+            scene.join(link)
+            scene.focus.append([link.id, tail, head])
+
+
+def _add_constant(subject: Subject, finding: Finding, scene: Scene) -> None:
+    """The value goes on without its graph. Left undrawn, the cut would look like a dead end."""
+
+    def span(site: Site) -> tuple[object, ...]:
+        return site.file, site.line, site.column, site.end_column
+
+    uses = {span(label.site) for label in finding.labels if label.role == "related"}
+    users = [node for node in subject.graph.nodes if node.site and span(node.site) in uses]
+    if users and any(link.head == CULPRIT for link in scene.links.values()):
+        cut_at = min(subject.graph.nodes[mark.node].time or 0 for mark in subject.marks)
+        if (users[-1].time or 0) > cut_at and users[-1].id not in {m.node for m in subject.marks}:
+            scene.join(Link(CULPRIT, scene.box_of[users[-1].id], "constant", "value only"))
 
 
 def _add_marks(subject: Subject, scene: Scene) -> None:
@@ -97,6 +123,8 @@ def _culprit_box(subject: Subject, kind: str, blame: Site | None) -> Box:
         Row(code or "unknown line", style="title"),
         Row(deed, words.place(blame) if blame else ""),
     ]
+    if blame and blame.inside:
+        rows.append(Row(f"in {blame.inside.replace('`', '')}"))
     if write and write.unseen:
         rows.append(Row(f"no new version: {write.unseen}"))
     return Box(CULPRIT, "culprit", rows, site=blame, slot=slot)
@@ -114,13 +142,14 @@ def _add_broken_edge(subject: Subject, scene: Scene, slot: Slot) -> None:
 
 
 def _value_box(subject: Subject, scene: Scene, slot: Slot) -> str:
-    """The box that feeds the value in. A constant, or an op's own result, needs a new one."""
+    """The box that feeds the value in. A constant, a result or a folded one needs its own."""
     node = subject.graph.nodes[slot[0]]
     saved, saver = node.saved[slot[1]], scene.box_of[node.id]
     if saved.source is not None:
         origin = subject.calls.origin(saved.source, node.id)
         for link in scene.links.values():
-            if link.head == saver and origin in scene.boxes[link.tail].nodes:
+            feeder = scene.boxes[link.tail]
+            if link.head == saver and feeder.kind != "fold" and origin in feeder.nodes:
                 return link.tail
     name = words.value_name(subject.graph, node, saved)
     rows = [Row(name, words.shape_text(saved.tensor), "title")]

@@ -31,6 +31,8 @@ _NODE_STYLES = {
 }
 _EDGE_STYLES = {
     "flow": {},
+    "carrier": {"penwidth": "2.5"},
+    "constant": {"style": "dotted"},
     "write": {"color": "#b3261e"},
     "broken": {"color": "#b3261e", "fontcolor": "#b3261e", "style": "dashed", "penwidth": "2.5"},
 }
@@ -64,7 +66,7 @@ def to_digraph(diagnosis: Diagnosis) -> graphviz.Digraph:
         rows = [f"{'✕ ' * row.broken}{row.name}   {row.remark}".strip() for row in box.rows]
         digraph.node(box.id, _label(rows), **_NODE_STYLES[box.kind])
     for link in scene.links.values():
-        label = _label([f" ✕ {link.label}"]) if link.label else None
+        label = _label([f" {'✕ ' * (link.kind == 'broken')}{link.label}"]) if link.label else None
         digraph.edge(link.tail, link.head, label, **_EDGE_STYLES[link.kind])
     return digraph
 

@@ -15,7 +15,7 @@ GLYPH = 14
 _GAP = 12
 _NAME_LIMIT = 34
 _PATH_LIMIT = 22
-_LABEL_LIMIT = 40
+_LABEL_LIMIT = 44
 
 
 def code_width(text: str, size: float = 12) -> float:
@@ -31,7 +31,8 @@ def prose_width(text: str, size: float = 11.5) -> float:
 
 
 def name_of(row: Row) -> str:
-    return clipped(path_tail(row.name, _PATH_LIMIT), _NAME_LIMIT)
+    limit = _NAME_LIMIT if row.remark or is_code(row) else _LABEL_LIMIT
+    return clipped(path_tail(row.name, _PATH_LIMIT), limit)
 
 
 def remark_of(row: Row) -> str:

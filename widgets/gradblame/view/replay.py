@@ -186,14 +186,22 @@ class _Replay:
         return reached
 
     def _lanes(self, moments: list[Moment]) -> Iterator[Lane]:
-        named = [slot for slot, saved in self.slots.items() if words.tensor_name(saved.tensor)]
-        mended = [slot for slot in named if slot[0] in self.subject.mended]
-        leaves_first = sorted(mended, key=lambda slot: not self._is_parameter(slot))
-        healthy = leaves_first or named[::-1] or list(self.slots)[::-1]
-        for slot in self.subject.shown or ([] if self.subject.marks else healthy[:FAULTS_OPENED]):
+        for slot in self.subject.shown or ([] if self.subject.marks else self._telling_slots()):
             if slot in self.slots:
                 name = words.value_name(self.graph, self.graph.nodes[slot[0]], self.slots[slot])
                 yield Lane(name, tuple(self._stops(slot, moments)), slot in self.subject.shown)
+
+    def _telling_slots(self) -> list[Slot]:
+        """With no fault to follow: what was mended, or else what has a name, parameters first."""
+        mended = [slot for slot in self.slots if slot[0] in self.subject.mended]
+        named = [slot for slot, saved in self.slots.items() if words.tensor_name(saved.tensor)]
+        slots = (mended or named or list(self.slots))[::-1]
+        slots.sort(key=self._is_parameter, reverse=True)
+        distinct: dict[str, Slot] = {}
+        for slot in slots:
+            name = words.value_name(self.graph, self.graph.nodes[slot[0]], self.slots[slot])
+            distinct.setdefault(name, slot)
+        return list(distinct.values())[:FAULTS_OPENED]
 
     def _stops(self, slot: Slot, moments: list[Moment]) -> Iterator[Stop]:
         saved, key = self.slots[slot], slot_id(slot)

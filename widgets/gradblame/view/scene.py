@@ -37,7 +37,7 @@ class Box:
 class Link:
     tail: str
     head: str
-    kind: Literal["flow", "broken", "write"] = "flow"
+    kind: Literal["flow", "broken", "write", "carrier", "constant"] = "flow"
     label: str = ""
     slot: Slot | None = None
     upward: bool = False

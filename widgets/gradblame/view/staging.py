@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
 
 from gradblame.model.graph import Node
 from gradblame.view import words
@@ -12,7 +13,10 @@ from gradblame.view.scene import Box, Link, Row, Scene
 from gradblame.view.subject import Subject
 
 MOST_ROWS = 4
+MOST_BRANCHES = 6
+_BRANCH = "+"
 _LONGEST_TITLE = 28
+_AUGMENTED = re.compile(r"[\w.]+\s*[-+*/]=")
 MOST_LINKS_FROM_A_LEAF = 3
 """A weight that is used more often is drawn once for each use: Graphviz chokes on the fan."""
 
@@ -23,11 +27,10 @@ def stage(subject: Subject, opened: Collection[str] = (), reveal: Collection[int
     revealed = {call for node in reveal if (call := calls.index_near(node)) is not None}
     folder = Folder(calls, subject.pins | revealed) if revealed else subject.folder
     scene = Scene()
-    for span in folder.fold(opened):
-        nodes = [node for call in calls.members[span.start : span.stop] for node in call]
-        make = _call_box if span.kind == "call" else _fold_box
-        scene.add(make(subject, span, nodes))
-        scene.box_of.update(dict.fromkeys(nodes, span.id))
+    for span in folder.fold({box.partition(_BRANCH)[0] for box in opened}):
+        for box in _boxes_of(subject, span):
+            scene.add(box)
+            scene.box_of.update(dict.fromkeys(box.nodes, box.id))
     _add_leaves(subject, scene)
     edges = (
         (scene.box_of[source], scene.box_of[node.id])
@@ -56,8 +59,19 @@ def _choose_focus(subject: Subject, scene: Scene) -> None:
         scene.focus += [[box] for box in dict.fromkeys(neighbours)]
 
 
-def _call_box(subject: Subject, span: Span, nodes: list[int]) -> Box:
-    graph, head = subject.graph, subject.calls.head(span.start)
+def _boxes_of(subject: Subject, span: Span) -> Iterator[Box]:
+    """A loop can interleave separate branches. In one box, each would seem to feed the other."""
+    whole = [list(range(span.start, span.stop))]
+    branches = whole if span.kind == "call" else subject.calls.branches(span.start, span.stop)
+    for number, branch in enumerate(branches if len(branches) <= MOST_BRANCHES else whole):
+        if len(branch) == 1:
+            yield _call_box(subject, branch[0])
+        else:
+            yield _fold_box(subject, span, branch, f"{span.id}{_BRANCH}{number}")
+
+
+def _call_box(subject: Subject, call: int) -> Box:
+    graph, head, nodes = subject.graph, subject.calls.head(call), list(subject.calls.members[call])
     saved = [
         Row(
             words.saved_name(graph, one),
@@ -76,26 +90,30 @@ def _call_box(subject: Subject, span: Span, nodes: list[int]) -> Box:
         saved[MOST_ROWS - 1 :] = [Row(f"and {more} more", "none broken" if intact else "")]
     main = next((graph.nodes[node] for node in nodes[::-1] if graph.nodes[node].saved), head)
     module = "" if head.module in subject.containers else words.path_tail(head.module, 14)
-    rows = [Row(words.node_title(head, module), words.short_op(main.op), "title"), *saved]
+    title = words.node_title(head, module)
+    if augmented := _AUGMENTED.match(words.code_at(subject.diagnosis, head.site)):
+        title = f"{augmented[0]} …" if head.call.endswith("_") else title
+    rows = [Row(title, words.short_op(main.op), "title"), *saved]
     if head.module not in rows[0].name and any(node in nodes for node, _ in subject.shown):
         rows.append(Row(f"in {head.module}"))
     if subject.stopped_at in nodes:
         site = graph.backwards[-1].site
         rows.append(Row("backward stopped here", words.place(site) if site else "", "stop"))
-    return Box(span.id, "call", rows, nodes, head.site)
+    return Box(f"call-{call}", "call", rows, nodes, head.site)
 
 
-def _fold_box(subject: Subject, span: Span, nodes: list[int]) -> Box:
+def _fold_box(subject: Subject, span: Span, branch: list[int], box_id: str) -> Box:
+    nodes = [node for call in branch for node in subject.calls.members[call]]
     members = [subject.graph.nodes[node] for node in nodes]
     times = f"× {span.steps:,}" if span.kind == "repeat" else ""
     rows = [
-        Row(_fold_title(subject, span), times, "title"),
+        Row(_fold_title(subject, span, set(branch)), times, "title"),
         Row(words.counted(len(nodes), "node"), _lines_of(members)),
     ]
-    return Box(span.id, "fold", rows, nodes, members[0].site)
+    return Box(box_id, "fold", rows, nodes, members[0].site)
 
 
-def _fold_title(subject: Subject, span: Span) -> str:
+def _fold_title(subject: Subject, span: Span, branch: set[int]) -> str:
     if span.kind == "module":
         return span.module
 
@@ -103,11 +121,12 @@ def _fold_title(subject: Subject, span: Span) -> str:
         head = subject.calls.head(part.start)
         return part.module or head.module or words.call_name(head)
 
-    first, last = name(span.parts[0]), name(span.parts[-1])
+    parts = [part for part in span.parts if not branch.isdisjoint(range(part.start, part.stop))]
+    first, last = name(parts[0]), name(parts[-1])
     shared = first.rpartition(".")[0]
     if shared and first != last and last.startswith(f"{shared}."):
         return f"{first} … {last[len(shared) + 1 :]}"
-    step = span.parts[: span.period] if span.kind == "repeat" else span.parts
+    step = parts[: span.period] if span.kind == "repeat" else parts
     names = list(dict.fromkeys(map(name, step)))
     fitting = [names[:count] for count in (3, 2) if len(", ".join(names[:count])) <= _LONGEST_TITLE]
     shown = fitting[0] if fitting else names[:1]

@@ -93,6 +93,27 @@ class Subject:
         return list(distinct.values())
 
     @cached_property
+    def carried(self) -> tuple[int, int] | None:
+        """The edge by which the finding's carrier brought an old graph past the guilty line."""
+        carrier = self.finding.carrier if self.finding else None
+        if carrier is None or not self.shown:
+            return None
+        nodes, (node, index) = self.graph.nodes, self.shown[0]
+        write, freed_by = nodes[node].saved[index].write, nodes[node].freed_by
+        guilty = None if freed_by is None else self.graph.backwards[freed_by].time
+        guilty = guilty if write is None else self.graph.writes[write].time
+        edges = (
+            (source, user.id)
+            for user in nodes
+            if guilty is not None
+            and (user.time or 0) > guilty
+            and same_line(user.site, carrier.used)
+            for source in user.inputs
+            if (nodes[source].time or 0) < guilty and same_line(nodes[source].site, carrier.made)
+        )
+        return next((edge for edge in edges if not nodes[edge[0]].is_leaf), None)
+
+    @cached_property
     def mended(self) -> list[int]:
         mended = [node for node, tag in self.tags.items() if tag == "mended"]
         return sorted(mended, reverse=True)[:FAULTS_OPENED]
@@ -100,7 +121,7 @@ class Subject:
     @cached_property
     def pins(self) -> set[int]:
         """The calls that are never folded away."""
-        nodes = [*self.graph.roots[:FAULTS_OPENED], *self.mended]
+        nodes = [*self.graph.roots[:FAULTS_OPENED], *self.mended, *(self.carried or ())]
         nodes += [mark.node for mark in self.marks[:FAULTS_OPENED]]
         for node_id, index in self.shown:
             source = self.graph.nodes[node_id].saved[index].source

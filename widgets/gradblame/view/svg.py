@@ -94,7 +94,8 @@ def _link(scene: Scene, link: Link, layout: Layout) -> str:
     attributes = f' data-slot="{slot_id(link.slot)}"' if link.slot else ""
     if link.label:
         ends = [scene.boxes[end].rows[0].name for end in (link.tail, link.head)]
-        spoken = f"broken edge from {ends[0]} to {ends[1]}: {link.label}"
+        what = "broken edge" if link.kind == "broken" else "edge"
+        spoken = f"{what} from {ends[0]} to {ends[1]}: {link.label}"
         attributes += f' role="button" aria-label="{escape(printable(spoken))}"'
     return (
         f'<g class="gb-link gb-{link.kind}{_broken(link.kind == "broken")}" '

@@ -2,6 +2,8 @@
 import { button, clamp, fill, h, prose } from "./dom.js";
 import { ROLE_SIGNS } from "./source.js";
 
+const GAP = 8;
+
 export class Timeline {
   #moments = [];
   #note = "";
@@ -28,6 +30,7 @@ export class Timeline {
     );
     const track = h("div.gb-scrubber", {}, this.#phases, this.#slider);
     this.element = h("div.gb-timeline", {}, controls, track, this.#lanes, this.#caption);
+    new ResizeObserver(() => this.#spaceLabels()).observe(track);
   }
 
   show({ moments, lanes, note }) {
@@ -38,6 +41,7 @@ export class Timeline {
     fill(this.#lanes, lanes.map((lane) => this.#lane(lane)));
     fill(this.#phases, this.#phaseBands());
     this.#display(moments.length);
+    this.#spaceLabels();
   }
 
   step(by) {
@@ -80,24 +84,31 @@ export class Timeline {
     });
   }
 
-  // Labels lean away from a near neighbour, and from the ends of the axis.
-  #labelSide(stops, index) {
-    const share = (stop) => stop?.moment / this.#moments.length;
-    const [before, here, after] = [index - 1, index, index + 1].map((at) => share(stops[at]));
-    if (here > 0.95) return "left";
-    if (here < 0.05) return "right";
-    if (index === 0 && after - here < 0.14) return "left";
-    return index === stops.length - 1 && here - before < 0.14 ? "right" : "centre";
+  // A label moves aside until it is clear of its neighbours, and of the ends of the axis.
+  #spaceLabels() {
+    for (const lane of this.#lanes.querySelectorAll(".gb-lane")) {
+      const labels = [...lane.querySelectorAll(".gb-stop-text")];
+      for (const label of labels) label.style.marginLeft = 0;
+      const { left, right } = lane.getBoundingClientRect();
+      const areas = labels.map((label) => label.getBoundingClientRect());
+      const starts = areas.map((area) => area.left);
+      areas.forEach((_, at) => {
+        starts[at] = Math.max(starts[at], at ? starts[at - 1] + areas[at - 1].width + GAP : left - GAP);
+      });
+      for (let at = areas.length - 1; at >= 0; at--) {
+        starts[at] = Math.min(starts[at], (starts[at + 1] ?? right + 2 * GAP) - GAP - areas[at].width);
+        labels[at].style.marginLeft = `${starts[at] - areas[at].left}px`;
+      }
+    }
   }
 
   #lane({ name, stops, broken }) {
-    const marks = stops.map(({ moment, role, text }, index) => {
+    const marks = stops.map(({ moment, role, text }) => {
       const mark = button(
         [h("span", { "aria-hidden": "true" }, ROLE_SIGNS[role]), h("span.gb-stop-text", {}, text)],
         () => this.go(moment),
         { class: "gb-lane-stop", "data-role": role, "aria-label": `${name}: ${text}` },
       );
-      mark.dataset.side = this.#labelSide(stops, index);
       mark.style.left = this.#share(moment);
       return mark;
     });
