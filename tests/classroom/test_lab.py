@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 import nbformat
@@ -128,6 +130,9 @@ def test_jupyterlab_opens_on_the_index(tmp_path):
 def served_by(server, runtime):
     while server.poll() is None:
         for path in runtime.glob("jpserver-*-open.html"):  # written after the JSON is whole
-            return json.loads(Path(str(path).replace("-open.html", ".json")).read_text())
+            about = json.loads(Path(str(path).replace("-open.html", ".json")).read_text())
+            # It writes those files a moment before it listens.
+            with suppress(ConnectionError), socket.create_connection(("127.0.0.1", about["port"])):
+                return about
         time.sleep(0.1)
     pytest.fail("JupyterLab did not start")

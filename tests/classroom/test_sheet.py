@@ -78,6 +78,12 @@ def test_the_graph_stays_closed_until_the_line_is_named(kernel, lines, reply, op
     assert ("out += x" in executed.text) == opens
 
 
+def test_a_line_that_only_takes_part_does_not_open_the_graph(kernel):
+    executed = attempt(kernel, "distillation", ("teacher(x)", "teacher(x)  # guilty"))
+    assert "takes part in the fault" in executed.text
+    assert not has_graph(executed)
+
+
 def test_anomaly_mode_works_in_an_answer(kernel):
     detect = "with torch.autograd.detect_anomaly():\n    x.exp().add_(1).sum().backward()\ny = x"
     text = attempt(kernel, "softplus", ("y = x", detect)).text

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import threading
+from collections import Counter
 from typing import Literal
 
 from msgspec import Struct
@@ -94,9 +95,11 @@ def _only_looks_at_more(judgement: Judgement) -> bool:
     trained = {each.network for each in comparisons if each.quantity == "update"}
 
     def is_extra(each: Comparison) -> bool:
-        more = each.difference == 0 and len(each.edit_norms) > len(each.reference_norms)
-        is_untrained = each.quantity == "gradient" and each.network not in trained
-        return is_untrained and (each.outcome == "new" or more)
+        if each.quantity != "gradient" or each.network in trained:
+            return False
+        # Norms alone are weak evidence. They do where the gradient only serves the training.
+        added = Counter(each.edit_norms) > Counter(each.reference_norms)
+        return each.outcome == "new" or (bool(trained) and added)
 
     same = [each for each in comparisons if each.outcome == "same"]
     rest_is_extra = all(is_extra(each) for each in comparisons if each not in same)
@@ -112,6 +115,8 @@ def _fails_by_itself(judgement: Judgement) -> bool:
 def _failed(judgement: Judgement, answer: str) -> Result:
     ended = judgement.verdict != "unchecked"
     reason = why_not(judgement, answer)
+    if _IGNORE.search(answer):
+        reason += " `# gradblame: ignore` has no effect in an exercise."
     return Result("failed", reason, judgement.error, judgement.diagnosis, ended)
 
 

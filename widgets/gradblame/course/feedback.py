@@ -92,6 +92,9 @@ def _on_the_guess(marked: Sequence[int], findings: Sequence[Finding]) -> tuple[b
         ],
         "meets the fault, but did not cause it.": [finding.needed for finding in findings],
         "saves a tensor for backward. Which line spoils it?": [each.saved for each in findings],
+        "takes part in the fault, but another does the harm.": [
+            label.site for finding in findings for label in finding.labels
+        ],
     }
     near = (reply for reply, sites in near_misses.items() if _among(line, sites))
     return False, f"The line that you marked {next(near, 'is not to blame for the present fault.')}"
