@@ -70,7 +70,7 @@ def test_a_compiled_step_with_graph_breaks_compiles_nothing_of_ours():
     "write",
     [
         "torch.jit.CompilationUnit('def f(x):\\n  return x.add_(1)\\n').f(y)",
-        "import threading; t = threading.Thread(target=y.detach().add_, args=[1]); t.start(); t.join()",
+        "from threading import Thread as T; t = T(target=y.detach().neg_); t.start(); t.join()",
     ],
     ids=["TorchScript", "thread"],
 )

@@ -26,9 +26,9 @@ _CAUSES = {
     "numpy": ("`.numpy()`", "A NumPy array has no graph. Do the arithmetic in torch."),
     "tensor": (
         "`torch.tensor(...)`",
-        "`torch.tensor` copies values into a new leaf. `torch.stack` and `torch.cat` keep the graph.",
+        "`torch.tensor` copies values into a new leaf. `torch.stack` and `cat` keep the graph.",
     ),
-    "parameter": ("`{op}(...)`", "Wrapping a value makes a new leaf, with no past."),
+    "parameter": ("`{op}(...)`", "Wrapping makes a new leaf, with no past."),
     "no_grad": ("`no_grad`", "Nothing that runs with grad off is recorded."),
     "discrete": ("`{op}`", "An index, a comparison or an integer has no derivative."),
     "grad": ("`torch.autograd.grad`", "A gradient has a graph only with `create_graph=True`."),

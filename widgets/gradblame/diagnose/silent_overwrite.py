@@ -11,6 +11,7 @@ from gradblame.model.finding import Finding
 
 _WHY_UNNOTICED = {
     "fused": "A `fused=True` optimizer writes the weights without moving their version.",
+    "kernel": "On this device, PyTorch's kernel for that call moves no version.",
     "data": "`.data` has a version counter of its own, so the check never sees the write.",
     "numpy": "The tensor shares its memory with a NumPy array, and NumPy moves no version.",
     "running-stats": (

@@ -12,7 +12,7 @@ from gradblame.model.events import BackwardEnded, Cut, DeadTerm, Snapshot
 from gradblame.model.messages import kind_of
 from gradblame.record import private
 from gradblame.record.cuts import Cuts
-from gradblame.record.history import Origin
+from gradblame.record.history import NOWHERE, Origin
 from gradblame.record.hooked import Guard, HookedSaves
 from gradblame.record.leaves import Leaves
 from gradblame.record.private import Node
@@ -88,18 +88,19 @@ class Backwards:
             state.claimed = None
         roots = [root for root in map(node_of, request.outputs) if root is not None]
         nodes = walk(roots)
+        if not state.history.on_own_thread:
+            state.history.tag(nodes, NOWHERE)
         running = needed_for(nodes, request.inputs) if request.inputs else nodes
         sequences = list(map(private.sequence_of, running))
         leaves = []
         if request.accumulates:
-            pairs = zip(running, sequences, strict=True)
-            leaves = [node.variable for node, number in pairs if number == private.LEAF_SEQUENCE]
+            leaves = [node.variable for node in running if type(node) is private.LeafNode]
             self._leaves.find_cleared(leaves)
         first = state.deep and not state.backward_depth and origin.place not in self._pictured
         wants_picture = first and len(self._pictured) < MOST_HEALTHY_GRAPHS
         scene = Scene(origin, roots, nodes, request.keep_graph, request.accumulates)
         run = Run(request, scene, running, sequences, leaves, wants_picture)
-        doubtful = min(sequences, default=private.LEAF_SEQUENCE) < state.doubtful_below
+        doubtful = bool(sequences) and min(sequences) < state.doubtful_below
         if wants_picture or doubtful or state.backward_depth:
             scene.slots = read_slots(running, state)
             run.silent = SilentCheck(state, self._guard)

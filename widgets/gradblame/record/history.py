@@ -67,6 +67,10 @@ class History:
     def now(self) -> int:
         return self._dropped + len(self._places)
 
+    @property
+    def on_own_thread(self) -> bool:
+        return threading.get_ident() == self.thread
+
     def add(self, place: Place, before: int | None = None) -> int:
         """Log a call. `before` is the sequence number at its start, if it could make nodes."""
         if threading.get_ident() == self.thread:
@@ -108,10 +112,13 @@ class History:
         self.attachments = {t: item for t, item in self.attachments.items() if t >= self._dropped}
 
     def tag(self, nodes: Iterable[Node], origin: Origin) -> None:
-        """For nodes made during backward: an accelerator's own thread numbers those."""
+        """For nodes made during backward, which an accelerator's own thread numbers.
+
+        A node keeps its first tag.
+        """
         self._tagged = True
         for node in nodes:
-            node.metadata[_TAG] = (id(self), origin)
+            node.metadata.setdefault(_TAG, (id(self), origin))
 
     def origin_of(self, node: Node) -> Origin:
         if self._tagged and (tag := node.metadata.get(_TAG)):

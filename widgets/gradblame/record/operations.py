@@ -13,11 +13,12 @@ from gradblame.model.messages import INTERIOR, kind_of
 from gradblame.record import private
 from gradblame.record.calls import Args, Call, Kwargs, targets_of
 from gradblame.record.cuts import Cuts
+from gradblame.record.history import Origin
 from gradblame.record.leaves import Leaves
 from gradblame.record.names import running_frames
 from gradblame.record.numpy_aliases import NumpyAliases
 from gradblame.record.refusals import refusal
-from gradblame.record.slots import Facts
+from gradblame.record.slots import Facts, children_of
 from gradblame.record.state import State
 from gradblame.record.tensor_map import tensors_in
 from gradblame.record.writes import Target, Writes
@@ -76,6 +77,12 @@ class Operations:
                     history.catch_up(before)
                 else:
                     history.add(state.stacks.here(call.name, state.deep, sys._getframe(2)), before)
+            if state.backward_depth and sequence != before and not history.on_own_thread:
+                self._tag(
+                    call.name,
+                    tensors_in([args[0] if result is None else result]),
+                    range(before, sequence),
+                )
             if call.special and call.name in _ACCESSORS:
                 self._note_access(call.name, args, result)
             if state.deep and not state.backward_depth:
@@ -127,6 +134,15 @@ class Operations:
                 else facts
                 for facts in others
             ]
+
+    def _tag(self, name: str, results: list[torch.Tensor], made: range) -> None:
+        """On an accelerator's backward thread, as when a reentrant checkpoint recomputes."""
+        pending, new = list(map(private.grad_fn_of, results)), set()
+        for node in pending:
+            if node is not None and node not in new and private.sequence_of(node) in made:
+                new.add(node)
+                pending += children_of(node)
+        self._history.tag(new, Origin(self._state.stacks.here(name), self._history.now - 1))
 
     def _note_access(self, name: str, args: Args, result: Any) -> None:
         if name == "grad":

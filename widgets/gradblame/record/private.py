@@ -17,7 +17,6 @@ Node = Any  # torch's own Node type lacks the saved values and `variable`
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OLDEST_TORCH = (2, 10)
-LEAF_SEQUENCE = 2**64 - 1
 TORCH_VERSION = str(torch.__version__)
 
 
@@ -59,6 +58,7 @@ _PLAIN_DISPATCH = _need("_C._disabled_torch_dispatch_impl")
 _need("autograd._engine_run_backward")
 _need("_C._autograd._push_saved_tensors_default_hooks")
 
+LeafNode: Any = _need("_C._functions.AccumulateGrad")
 CustomNode: Any = _need("autograd.function.BackwardCFunction")
 OPERATOR_TYPES: tuple[type, ...] = (_need("_ops.OperatorBase"), _need("_ops.OpOverloadPacket"))
 MODULE_CALL: CodeType = _need("nn.Module._wrapped_call_impl.__code__")

@@ -24,7 +24,7 @@ from gradblame.record.state import State
 from gradblame.record.tensor_map import tensors_in
 
 # Without a copy to compare with, only these are taken to have changed a value.
-_ARITHMETIC = ("add", "sub", "mul", "div", "lerp", "_foreach_add", "_foreach_sub", "_foreach_mul")
+_ARITHMETIC = ("add", "sub", "mul", "div", "lerp")
 _ROUNDING = 4
 
 
@@ -86,7 +86,8 @@ class SilentCheck:
         return self._without_copy(uncopied, drifting=undone is not None and undone.drifting)
 
     def _without_copy(self, write: WriteRecord, drifting: bool) -> tuple[None, WriteRecord] | None:
-        if drifting or write.cause in ("step", "fused") or write.place.call.startswith(_ARITHMETIC):
+        arithmetic = write.place.call.removeprefix("_foreach_").startswith(_ARITHMETIC)
+        if drifting or arithmetic or write.cause in ("step", "fused"):
             return None, write
         self._state.note(
             f"{self._state.stacks.site(write.place) or 'Some line'} wrote to a saved tensor "

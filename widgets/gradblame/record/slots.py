@@ -94,7 +94,7 @@ def children_of(node: Node) -> list[Node]:
 
 
 def is_leaf(node: Node) -> bool:
-    return private.sequence_of(node) == private.LEAF_SEQUENCE
+    return type(node) is private.LeafNode
 
 
 def node_of(value: Any) -> Node:

@@ -27,6 +27,8 @@ class Target(NamedTuple):
     """Why the write will count even if the version stays."""
     region: Region | None = None
     earlier: torch.Tensor | None = None
+    certain: bool = False
+    """The call always writes. On a GPU, some `_foreach` kernels forget to move the version."""
 
 
 class Writes:
@@ -55,9 +57,11 @@ class Writes:
             return self._expect_rebinding(*args)
         tensors, cause = targets_of(call, args, kwargs)
         fused = call.name.startswith("_fused") and call.in_place
+        certain = call.name.startswith("_foreach") and call.in_place
         targets = []
         for tensor in tensors:
             if target := self.target(tensor, cause, fused):
+                target = target._replace(certain=True) if certain else target
                 closely = target.memory.delicate and not (self._state.step_name or call.opaque)
                 part = written_part(call, tensor, args) if closely else None
                 targets.append(target if part is None else self._with_copy(target, part))
@@ -111,7 +115,14 @@ class Writes:
 
     @staticmethod
     def landed(targets: list[Target]) -> list[Target]:
-        return [t for t in targets if t.unseen or private.version_of(t.tensor) != t.version]
+        written = []
+        for target in targets:
+            if target.unseen or private.version_of(target.tensor) != target.version:
+                written.append(target)
+            elif target.certain and target.tensor.numel():
+                region = Region.of(target.tensor)
+                written.append(target._replace(cause="kernel", unseen="its kernel", region=region))
+        return written
 
     def log(self, targets: list[Target], place: Place, time: int, made_nodes: bool = False) -> None:
         state = self._state
