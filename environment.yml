@@ -19,7 +19,6 @@ dependencies:
   - nbval>=0.11
   - numpy
   - psutil>=5.9
-  - pygments>=2.17
   - pytest>=8
   - python-graphviz>=0.20
   - pip
