@@ -2,8 +2,6 @@
 
 import json
 import signal
-import subprocess
-import sys
 
 import pytest
 
@@ -12,12 +10,12 @@ from support.command import (
     FIXED,
     SILENT,
     TIMEOUT,
-    environment,
     execute,
     gradblame,
     notebook,
     places,
     python,
+    started,
     write,
 )
 
@@ -111,14 +109,7 @@ def test_without_a_finding_nothing_is_written(tmp_path, script, status, message)
 def searching(folder):
     """Starts `fix --write`, and returns once it has tried an edit."""
     write(folder, {"a.py": "import time; time.sleep(0.5)\n" + FAULTY})
-    process = subprocess.Popen(
-        [sys.executable, "-m", "gradblame", "fix", "--json", "r.json", "--write", "a.py"],
-        cwd=folder,
-        env=environment(),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
+    process = started(folder, "fix", "--json", "r.json", "--write", "a.py")
     assert any(line.startswith(b"Tried 1 ") for line in process.stderr)
     return process
 

@@ -1,12 +1,18 @@
 """`python` is the oracle: under `gradblame run` a program prints just what it prints there."""
 
 import signal
-import subprocess
-import sys
 
 import pytest
 
-from support.command import SILENT, TIMEOUT, environment, gradblame, places, python, write
+from support.command import (
+    ENDLESS,
+    TIMEOUT,
+    gradblame,
+    places,
+    python,
+    started,
+    write,
+)
 
 SURROUNDINGS = """
 import os, sys
@@ -120,16 +126,8 @@ def test_the_programs_exit_status_is_not_taken_for_ours(tmp_path, code, status):
 
 
 def test_ctrl_c_still_writes_the_report(tmp_path):
-    ending = "import time\nprint('training', flush=True)\nwhile True: time.sleep(0.05)"
-    write(tmp_path, {"a.py": SILENT + ending})
-    with subprocess.Popen(
-        [sys.executable, "-m", "gradblame", "run", "--json", "r.json", "a.py"],
-        cwd=tmp_path,
-        env=environment(),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's & ignores it
-    ) as process:
+    write(tmp_path, {"a.py": ENDLESS})
+    with started(tmp_path, "run", "--json", "r.json", "a.py") as process:
         assert b"training\n" in process.stdout
         process.send_signal(signal.SIGINT)
         _, err = process.communicate(timeout=TIMEOUT)

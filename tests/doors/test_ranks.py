@@ -1,10 +1,9 @@
 """Under a launcher each rank writes a report of its own."""
 
 import signal
-import subprocess
 import sys
 
-from support.command import SILENT, TIMEOUT, environment, places, python, write
+from support.command import ENDLESS, TIMEOUT, places, python, started, write
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 A_FAULT_EACH = """\
@@ -28,7 +27,7 @@ finally:
 def test_two_gloo_ranks(tmp_path):
     write(tmp_path, {"a.py": A_FAULT_EACH})
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    ours = ["-m", "--", "gradblame", "run", "--json", "r.json", "a.py"]
+    ours = ["-m", "gradblame", "run", "--json", "r.json", "a.py"]
     ran = python(tmp_path, *launcher, "--nproc-per-node", "2", *ours, GLOO_SOCKET_IFNAME=LOOPBACK)
     assert not (tmp_path / "r.json").exists()
     for rank, line in ((0, "a.py:8"), (1, "a.py:10")):
@@ -37,14 +36,8 @@ def test_two_gloo_ranks(tmp_path):
 
 
 def test_a_rank_that_its_launcher_ends_still_reports(tmp_path):
-    ending = "import time\nprint('training', flush=True)\nwhile True: time.sleep(0.05)"
-    write(tmp_path, {"a.py": SILENT + ending})
-    with subprocess.Popen(
-        [sys.executable, "-m", "gradblame", "run", "--json", "r.json", "a.py"],
-        cwd=tmp_path,
-        env=environment(RANK="3", WORLD_SIZE="4"),
-        stdout=subprocess.PIPE,
-    ) as process:
+    write(tmp_path, {"a.py": ENDLESS})
+    with started(tmp_path, "run", "--json", "r.json", "a.py", RANK="3", WORLD_SIZE="4") as process:
         assert b"training\n" in process.stdout
         process.send_signal(signal.SIGTERM)
         assert process.wait(TIMEOUT) == 1

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ print(weight.grad)
 """
 FIXED = FAULTY.replace("hidden += 1", "hidden = hidden + 1")
 SILENT = FAULTY.replace("hidden += 1", "hidden.data.add_(1)")
+ENDLESS = SILENT + "import time\nprint('training', flush=True)\nwhile True: time.sleep(0.05)"
 
 
 @dataclass
@@ -55,6 +57,18 @@ def python(folder, *args, **options):
 
 def gradblame(folder, *args, **options):
     return python(folder, "-m", "gradblame", *args, **options)
+
+
+def started(folder, *args, **variables):
+    """The command line as a running process, for a test that interrupts it."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "gradblame", *args],
+        cwd=folder,
+        env=environment(**variables),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's & ignores it
+    )
 
 
 def write(folder, files):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, overload
@@ -79,10 +80,8 @@ class Watch:
         diagnosis = finish(self._sessions.pop(), error)
         self._report = Report(diagnosis)
         if error is not None and explains(diagnosis, error):
-            drop_note(error)  # of a watch inside this one, which saw less
-            error.add_note(_NOTE_START + diagnosis_text(diagnosis))
-            _latest_note.clear()
-            _latest_note[error.__notes__[-1]] = diagnosis
+            with suppress(Exception):  # PyTorch's error comes through, with a note or without
+                _add_note(error, diagnosis)
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         _check_decorated(function)
@@ -130,6 +129,14 @@ def explains(diagnosis: Diagnosis, error: BaseException) -> bool:
     from gradblame.session import is_autograd_error
 
     return is_autograd_error(error)
+
+
+def _add_note(error: BaseException, diagnosis: Diagnosis) -> None:
+    note = _NOTE_START + diagnosis_text(diagnosis)
+    drop_note(error)  # of a watch inside this one, which saw less
+    error.add_note(note)
+    _latest_note.clear()
+    _latest_note[note] = diagnosis
 
 
 def diagnosis_of(error: BaseException) -> Diagnosis | None:
