@@ -216,3 +216,15 @@ def test_a_match_says_that_a_hidden_write_stays_out_of_the_gradient():
         edited(TRAINING, FIX | {"loss.backward()": f"{write}; loss.backward()"}),
         ({f"{write}; loss.backward()": f"loss.backward(); {write}"}, "verified.*true ones"),
     )
+
+
+@pytest.mark.parametrize("steps", ["range(4)", "range(10**9)"])
+def test_weights_swapped_in_for_one_pass_may_be_restored_at_any_time_before_the_step(steps):
+    restore, backward = "head.weight.data.copy_(kept)", "loss.backward()"
+    swap = "kept = head.weight.data.clone(); head.weight.data.sign_(); loss = F"
+    early = f"{restore}; {backward}"
+    check(
+        edited(TRAINING, FIX | {"range(12)": steps, "loss = F": swap, backward: early}),
+        ({early: f"{backward}; {restore}"}, "verified"),
+        ({early: backward}, "changed"),
+    )

@@ -61,8 +61,13 @@ class Ledger:
         entry = self.track(tensor)
         return entry.optimizer is not None or bool(entry.history.applied)
 
-    def look(self, running: bool = True) -> None:
-        """Note what has changed since the last backward call or step."""
+    def look(self, due: Iterable[Tensor] = (), running: bool = True) -> None:
+        """Note what has changed since the last backward call or step.
+
+        Between two steps only the sum of the writes to a parameter counts, since a program may
+        swap other values in for one pass. So it is looked at when it is `due`, before its step.
+        """
+        is_due = set(map(id, due))
         live = [(tensor, entry) for tensor, entry in self._live.items() if _has_values(tensor)]
         buffers = [
             (buffer, self._buffers.setdefault(place, History("", "", "buffer", (), 0.0)))
@@ -73,7 +78,8 @@ class Ledger:
         if unnamed := [(tensor, history) for tensor, history in known if not history.name]:
             self.networks.name(unnamed, running)
         for tensor, entry in live:
-            self._note_update_by_hand(tensor, entry)
+            if id(tensor) in is_due or entry.last_read or not entry.history.stepped:
+                self._note_update_by_hand(tensor, entry)
             if entry.left and not self._still_holds(tensor, entry.left):
                 entry.history.left.append(entry.left)
                 entry.left = None
@@ -119,13 +125,13 @@ class Ledger:
             if entry.value is not None and parameter.grad is not None:
                 self._note_update(parameter, entry, entry.value)
 
-    def close(self) -> tuple[History, ...]:
+    def close(self, finished: bool) -> tuple[History, ...]:
         variables = self.networks.variables()
         for name in {entry.history.name for entry in self.entries if entry.history.read}:
             last = variables.get(name)  # `w = (w - w.grad).detach()` leaves one that no graph saw
             if isinstance(last, Tensor):
                 self.track(last)
-        self.look(running=False)
+        self.look([tensor for tensor, _ in self._live.items() if finished], running=False)
         for entry in self.entries:
             if entry.left:
                 entry.history.left.append(entry.left)

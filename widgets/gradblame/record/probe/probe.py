@@ -61,7 +61,7 @@ class Probe(TorchFunctionMode):
     def trace(self, finished: bool) -> Trace:
         histories: tuple[History, ...] = ()
         with self._noting() as ledger:
-            histories = ledger.close() if self._plan.role != "control" else ()
+            histories = ledger.close(finished) if self._plan.role != "control" else ()
         return Trace(
             histories,
             tuple(self._passes),
@@ -168,7 +168,7 @@ class Probe(TorchFunctionMode):
         if self._step_depth == 1:  # a wrapper's or a subclass's inner step is part of this one
             self._has_closure = any(map(callable, (*args[1:], *kwargs.values())))
             with self._noting() as ledger:
-                ledger.look()
+                ledger.look(due=_parameters(optimizer))
                 if not self._has_closure:  # some steps change the gradient as they go
                     ledger.applied(_parameters(optimizer))
 
