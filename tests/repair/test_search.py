@@ -13,6 +13,9 @@ from gradblame.trial import Judge
 from support.faults import CASES, search
 from support.trials import FIX, IMPORTS, PATIENT, TRAINING, edited, program
 
+# A small program's trial runs to its end. With this in its loop, it stops after the fault.
+LONG = "    for _ in range(1500): torch.ones(1)\n"
+
 
 def case(name):
     return load_program(str(CASES / name / "case.py"))
@@ -72,10 +75,19 @@ def test_a_second_fault_is_fixed_too_and_half_way_steps_are_not_listed():
 
 
 def test_an_edit_is_not_recommended_if_a_later_fault_has_no_fix():
-    text = TRAINING + "head(x.new_ones(4)).argsort().float().sum().backward()\n"
+    text = TRAINING + LONG + "head(x.new_ones(4)).argsort().float().sum().backward()\n"
     fixes = search(program(text))
     assert fixes.best is None
     assert "later the program meets another: `cut-graph`" in fixes.candidates[0].objection
+
+
+def test_a_fault_beyond_the_trial_is_fixed_too_and_a_change_is_not_called_verified():
+    first = edited(TRAINING, {"hidden += 1": "hidden = hidden.detach()"})
+    fixes = search(program(first + LONG + TRAINING))
+    assert [finding.kind for finding in fixes.diagnosis.findings] == ["cut-graph"]
+    assert fixes.best.judgement.verdict == "changed"
+    assert ".detach()" not in fixes.best.edits[0].text
+    assert "hidden = hidden + 1" in fixes.best.judgement.diff
 
 
 def test_retain_graph_goes_once_it_hides_nothing():

@@ -8,6 +8,7 @@ import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -86,7 +87,9 @@ def prints_the_same(one, other):
 
 def search(program, **options):
     """With time to spare, so that a busy machine changes nothing."""
-    return find_fixes(program, **{"judge": Judge(program, PATIENT), "time_limit": 3600, **options})
+    options = {"judge": Judge(program, PATIENT), "time_limit": 3600, **options}
+    with mock.patch("gradblame.repair.search._RUN_ON_SECONDS", PATIENT.time):
+        return find_fixes(program, **options)
 
 
 def faulty_cases():
