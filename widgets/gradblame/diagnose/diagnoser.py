@@ -49,7 +49,7 @@ class Diagnoser:
         if isinstance(event, events.LeavesChanged):
             self._accounts.change(event)
         elif isinstance(event, events.Stepped):
-            self.steps += not event.by_hand
+            self.steps += event.counts
             self._strays.before_step(event)
             self._accounts.step(event)
         elif isinstance(event, events.BackwardEnded):

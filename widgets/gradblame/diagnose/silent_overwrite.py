@@ -12,6 +12,7 @@ from gradblame.model.finding import Finding
 _WHY_UNNOTICED = {
     "fused": "A `fused=True` optimizer writes the weights without moving their version.",
     "kernel": "On this device, PyTorch's kernel for that call moves no version.",
+    "attribute": "A tensor kept as an attribute of `ctx` is not checked: use `save_for_backward`.",
     "data": "`.data` has a version counter of its own, so the check never sees the write.",
     "numpy": "The tensor shares its memory with a NumPy array, and NumPy moves no version.",
     "running-stats": (
@@ -63,6 +64,8 @@ def _finding(event: BackwardEnded, edges: list[Edge]) -> Finding:
 
 
 def _cause(edge: Edge) -> str:
+    if edge.saved.slot.startswith("ctx."):
+        return "attribute"
     if edge.cause in _WHY_UNNOTICED:
         return edge.cause
     if edge.write is None or edge.write.unseen or not edge.saved.hooked:

@@ -87,7 +87,8 @@ class Stepped(Struct, frozen=True):
     site: Site | None
     applied: tuple[int, ...]
     without_gradient: tuple[int, ...] = ()
-    by_hand: bool = False
+    counts: bool = True
+    """False for one leaf's update by hand, and for a part of a step."""
 
 
 class LeavesChanged(Struct, frozen=True):

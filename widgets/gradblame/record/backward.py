@@ -182,7 +182,9 @@ class Backwards:
     def _freed(self, run: Run) -> list[int]:
         """A call that failed has freed only the nodes that it got through."""
         slots = read_slots(run.running, self._state).items()
-        return [private.sequence_of(n) for n, saved in slots if saved[0].state == "freed"]
+        return [
+            private.sequence_of(n) for n, saved in slots if any(s.state == "freed" for s in saved)
+        ]
 
     def _tag_new_nodes(self, run: Run, result: Any) -> None:
         gradients = tensors_in([result or (), [leaf.grad for leaf in run.leaves]])

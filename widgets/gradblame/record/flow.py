@@ -20,17 +20,20 @@ class Flow:
     def __init__(self, stacks: Stacks, place: Place, skip: Set[ast.AST] = frozenset()) -> None:
         """The assignments in `skip` pass nothing on."""
         self._stacks, self._skip = stacks, skip
-        self._seeds: set[ast.AST] = set()
+        self._seeds: dict[ast.AST, set[int]] = {}
+        """Calls that return it, each with its positions if it is part of a tuple."""
         self._local: dict[ast.AST, set[str]] = {}
         self._shared: set[str] = set()
         """Attributes and containers, which other functions can see."""
-        returned, inner_scope = True, None
+        returned: set[int] | None = set()
+        inner_scope = None
         for node, scope in self._frames(place):
-            if not returned and scope is not inner_scope:  # a comprehension is its own frame
-                break
-            if scope is not inner_scope:
-                self._seeds.add(node)
-            returned, inner_scope = self._spread(scope), scope
+            if scope is not inner_scope:  # else a comprehension, which is a frame of its own
+                if returned is None:
+                    break
+                self._seeds[node] = returned
+            self._spread(scope)
+            returned, inner_scope = self._returned(scope), scope
 
     def reaches(self, place: Place) -> bool:
         """Whether it is an operand of that call, or was passed down towards it."""
@@ -55,8 +58,8 @@ class Flow:
         parts = ast.walk(expression) if expression is not None else ()
         return any(part in self._seeds or _key(part) in names for part in parts)
 
-    def _spread(self, scope: ast.AST) -> bool:
-        """Add every name that is assigned from a carrier, and say whether one is returned."""
+    def _spread(self, scope: ast.AST) -> None:
+        """Add every name that is assigned from a carrier."""
         local, nodes = self._local.setdefault(scope, set()), list(_own_nodes(scope))
         assignments = [(n, *pair) for n in nodes if n not in self._skip for pair in _assignments(n)]
         known = -1
@@ -64,11 +67,29 @@ class Flow:
             known = len(local) + len(self._shared)
             for node, target, value in assignments:
                 if self._carries(value, scope):
-                    for key in _keys(target):
+                    for key in self._receivers(target, value):
                         shared = key.startswith(".") or isinstance(node, ast.Call)
                         (self._shared if shared else local).add(key)
-        results = (node.value for node in nodes if isinstance(node, ast.Return | ast.Yield))
-        return any(self._carries(result, scope) for result in results)
+
+    def _receivers(self, target: ast.expr, value: ast.expr) -> list[str]:
+        positions = self._seeds.get(value)
+        if positions and isinstance(target, ast.Tuple):
+            return [
+                key for i, item in enumerate(target.elts) if i in positions for key in _keys(item)
+            ]
+        return _keys(target)
+
+    def _returned(self, scope: ast.AST) -> set[int] | None:
+        """None if the function does not return it; its positions if only within tuples."""
+        results = [n.value for n in _own_nodes(scope) if isinstance(n, ast.Return | ast.Yield)]
+        carrying = [result for result in results if self._carries(result, scope)]
+        tuples = [result.elts for result in carrying if isinstance(result, ast.Tuple)]
+        if len(tuples) < len(carrying):
+            return set()
+        found = {
+            i for items in tuples for i, item in enumerate(items) if self._carries(item, scope)
+        }
+        return found or None
 
 
 def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:

@@ -156,7 +156,7 @@ class Leaves:
             elif leaf.grad_was_read and leaf.filled_at is not None:
                 leaf.grad_was_read, leaf.applied = False, True
                 site = self._state.stacks.site(place)
-                self._state.emit(Stepped(id(place), site, (leaf.key,), by_hand=True))
+                self._state.emit(Stepped(id(place), site, (leaf.key,), counts=False))
             return
 
     def _was_cleared(self, grad: torch.Tensor | None, leaf: Leaf) -> bool:

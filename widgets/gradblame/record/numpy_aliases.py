@@ -24,6 +24,7 @@ from gradblame.record.state import State
 
 MOST_BYTES = 64 * 2**20
 MOST_BUFFERS = 4096
+_MOST_OPERANDS = 50_000
 MOST_TRACED_BYTES = 2**20
 MOST_TRACED_BUFFERS = 8
 MOST_TRACED_LINES = 20_000
@@ -50,15 +51,33 @@ class NumpyAliases:
         self._on_fault = on_fault
         self._buffers: dict[tuple[Memory, tuple[int, int]], _Buffer] = {}
         self._bytes = 0
+        self._in_graphs: set[int] = set()
         self._traced: list[_Buffer] = []
         self._lines_left = MOST_TRACED_LINES
         self._line: Position | None = None
         self._tracer = self._trace  # one object, so that it can be recognised
 
-    def watch(self, tensor: torch.Tensor) -> None:
+    def note_operand(self, tensor: torch.Tensor) -> None:
+        """Of an operation that made a node, or its result: either may have been saved."""
         storage = private.storage_of(tensor)
+        if storage is None:
+            return
+        if len(self._in_graphs) >= _MOST_OPERANDS:
+            self._in_graphs.clear()
+        self._in_graphs.add(private.storage_key(storage))
         # Sharing memory with NumPy is what makes a storage unresizable.
-        if storage is None or storage.resizable() or not tensor.is_cpu:
+        if not storage.resizable():
+            self._watch(tensor, storage)
+
+    def note_shared(self, tensor: torch.Tensor) -> None:
+        """It has just been handed to NumPy. A custom Function saves only as it returns."""
+        storage = private.storage_of(tensor)
+        maybe_saved = storage is not None and private.storage_key(storage) in self._in_graphs
+        if storage is not None and maybe_saved and not self._state.stacks.here("").in_function:
+            self._watch(tensor, storage)
+
+    def _watch(self, tensor: torch.Tensor, storage: torch.UntypedStorage) -> None:
+        if not tensor.is_cpu:
             return
         memory, region = self._state.memories.of(tensor), Region.of(tensor)
         start, stop = region.extent

@@ -83,6 +83,9 @@ class Operations:
                     tensors_in([args[0] if result is None else result]),
                     range(before, sequence),
                 )
+            if state.on_read is not None:
+                with private.unobserved():
+                    state.on_read(call.name, tensors_in((*args, *kwargs.values())))
             if call.special and call.name in _ACCESSORS:
                 self._note_access(call.name, args, result)
             if state.deep and not state.backward_depth:
@@ -161,13 +164,9 @@ class Operations:
             self._state.note(FUNCTORCH_NOTE)
             return
         if made_nodes:
-            for tensor in tensors_in(operands):
-                self._numpy.watch(tensor)
-        elif name in _TO_NUMPY and self._may_be_saved(operands[0]):
-            self._numpy.watch(operands[0])
+            for tensor in tensors_in((*operands, result)):
+                self._numpy.note_operand(tensor)
+        elif name in _TO_NUMPY:
+            self._numpy.note_shared(operands[0])
         if not self._state.step_name or torch.is_grad_enabled():
             self._cuts.follow(name, operands, result, [target.tensor for target in written])
-
-    def _may_be_saved(self, tensor: torch.Tensor) -> bool:
-        """A custom Function saves its tensors only as it returns."""
-        return bool(self._cuts.traces.get(tensor)) and not self._state.stacks.here("").in_function

@@ -17,6 +17,7 @@ Node = Any  # torch's own Node type lacks the saved values and `variable`
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OLDEST_TORCH = (2, 10)
+ATTRIBUTE = "ctx."
 TORCH_VERSION = str(torch.__version__)
 
 
@@ -34,7 +35,7 @@ def _missing(name: str) -> GradblameError:
     )
 
 
-def _need(path: str) -> Any:
+def need(path: str) -> Any:
     try:
         return operator.attrgetter(path)(torch)
     except AttributeError:
@@ -43,27 +44,27 @@ def _need(path: str) -> Any:
 
 _check_version()
 
-next_sequence: Callable[[], int] = _need("autograd._get_sequence_nr")
-running_node: Callable[[], Node] = _need("_C._current_autograd_node")
-in_functorch: Callable[[], bool] = _need("_C._are_functorch_transforms_active")
-unobserved: Callable[[], Any] = _need("_C.DisableTorchFunction")
+next_sequence: Callable[[], int] = need("autograd._get_sequence_nr")
+running_node: Callable[[], Node] = need("_C._current_autograd_node")
+in_functorch: Callable[[], bool] = need("_C._are_functorch_transforms_active")
+unobserved: Callable[[], Any] = need("_C.DisableTorchFunction")
 """A context in which our own look at a tensor reaches no mode and no subclass."""
 
-push_mode: Callable[[Any], None] = _need("_C._push_on_torch_function_stack")
-_pop_mode: Callable[[], Any] = _need("_C._pop_torch_function_stack")
-_mode_count: Callable[[], int] = _need("_C._len_torch_function_stack")
-_mode_at: Callable[[int], Any] = _need("_C._get_function_stack_at")
-_has_storage: Callable[[torch.Tensor], bool] = _need("_C._has_storage")
-_PLAIN_DISPATCH = _need("_C._disabled_torch_dispatch_impl")
-_need("autograd._engine_run_backward")
-_need("_C._autograd._push_saved_tensors_default_hooks")
+push_mode: Callable[[Any], None] = need("_C._push_on_torch_function_stack")
+_pop_mode: Callable[[], Any] = need("_C._pop_torch_function_stack")
+_mode_count: Callable[[], int] = need("_C._len_torch_function_stack")
+_mode_at: Callable[[int], Any] = need("_C._get_function_stack_at")
+_has_storage: Callable[[torch.Tensor], bool] = need("_C._has_storage")
+_PLAIN_DISPATCH = need("_C._disabled_torch_dispatch_impl")
+need("autograd._engine_run_backward")
+need("_C._autograd._push_saved_tensors_default_hooks")
 
-LeafNode: Any = _need("_C._functions.AccumulateGrad")
-CustomNode: Any = _need("autograd.function.BackwardCFunction")
-OPERATOR_TYPES: tuple[type, ...] = (_need("_ops.OperatorBase"), _need("_ops.OpOverloadPacket"))
-MODULE_CALL: CodeType = _need("nn.Module._wrapped_call_impl.__code__")
-FUNCTION_APPLY: CodeType = _need("autograd.Function.apply.__code__")
-OPTIMIZER_STEP: CodeType = _need("optim.Optimizer.profile_hook_step")(lambda: None).__code__
+LeafNode: Any = need("_C._functions.AccumulateGrad")
+CustomNode: Any = need("autograd.function.BackwardCFunction")
+OPERATOR_TYPES: tuple[type, ...] = (need("_ops.OperatorBase"), need("_ops.OpOverloadPacket"))
+MODULE_CALL: CodeType = need("nn.Module._wrapped_call_impl.__code__")
+FUNCTION_APPLY: CodeType = need("autograd.Function.apply.__code__")
+OPTIMIZER_STEP: CodeType = need("optim.Optimizer.profile_hook_step")(lambda: None).__code__
 
 # Where to patch, as (owner, attribute).
 ENGINE = (torch.autograd, "_engine_run_backward")
@@ -93,7 +94,7 @@ def check_nodes() -> None:
 
 def keep_from_compiler(function: Callable[..., Any], callees_too: bool = True) -> None:
     """Inside a compiled region, torch.compile would otherwise compile our own bookkeeping."""
-    frames = _need("_C._dynamo.eval_frame")
+    frames = need("_C._dynamo.eval_frame")
     below = frames._FrameAction.SKIP if callees_too else frames._FrameAction.DEFAULT
     strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, below)
     frames.set_code_exec_strategy(function.__code__, strategy)
@@ -182,6 +183,12 @@ def saved_slots(node: Node) -> list[tuple[str, Any, bool]]:
         elif raw is not None:
             slots.append((name, raw.data, raw.unpack_hook is not None))
     return slots
+
+
+def kept_attributes(node: Node) -> list[tuple[str, torch.Tensor]]:
+    """The tensors that a custom Function put on its `ctx`, where no version is checked."""
+    attributes = vars(node).items() if isinstance(node, CustomNode) else ()
+    return [(ATTRIBUTE + name, kept) for name, kept in attributes if isinstance(kept, torch.Tensor)]
 
 
 def unpack_error(node: Node, slot: str) -> str:

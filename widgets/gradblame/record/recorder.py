@@ -151,7 +151,7 @@ class Recorder:
         self, outputs: Sequence[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         if not self.state.backward_depth:
-            self.steps.recover()
+            self.steps.before_backward()
             self.numpy.settle()
         return self.backwards.before(Request.of(outputs, args, kwargs))
 

@@ -35,6 +35,7 @@ class SilentCheck:
         self._state = state
         self._guard = guard
         self._hooks: list[RemovableHandle] = []
+        self._attributes: list[tuple[Node, Slot, WriteRecord]] = []
         self.confirmed = False
 
     def arm(self, slots: Slots, recomputes: int | None) -> None:
@@ -49,6 +50,8 @@ class SilentCheck:
         for hook in self._hooks:
             hook.remove()
         self._hooks.clear()
+        if self._attributes:
+            self._state.on_read = None
 
     def _examine(
         self, node: Node, slot: Slot, writes: list[WriteRecord], recomputes: int | None
@@ -63,7 +66,11 @@ class SilentCheck:
         tensor = _content(node, slot) if later else None
         if tensor is None or not holds_values(tensor) or private.is_training_norm(node):
             return
-        if suspect := self._earlier_value(tensor, later):
+        suspect = self._earlier_value(tensor, later)
+        if suspect and slot.name.startswith(private.ATTRIBUTE):
+            self._attributes.append((node, slot, suspect[1]))
+            self._state.on_read = self._confirm_attributes
+        elif suspect:
             confirm = functools.partial(self._guard, self._confirm, node, slot, *suspect)
             self._hooks.append(node.register_prehook(confirm))
 
@@ -96,6 +103,15 @@ class SilentCheck:
         )
         return None
 
+    def _confirm_attributes(self, call: str, operands: list[torch.Tensor]) -> None:
+        """A `ctx` may keep a tensor for its shape alone, so wait until backward uses it."""
+        if call.endswith("_like") or call.startswith("new_"):
+            return
+        for node, slot, write in self._attributes:
+            used = slot.facts and any(id(operand) == slot.facts.identity for operand in operands)
+            if used and private.running_node() is node:
+                slot.state, slot.write, self.confirmed = "silent-overwrite", write, True
+
     def _confirm(
         self,
         node: Node,
@@ -112,7 +128,8 @@ class SilentCheck:
 
 
 def _content(node: Node, slot: Slot) -> torch.Tensor | None:
-    return next((saved for name, saved, _ in private.saved_slots(node) if name == slot.name), None)
+    held = {name: saved for name, saved, _ in private.saved_slots(node)}
+    return (held | dict(private.kept_attributes(node))).get(slot.name)
 
 
 def _reads(

@@ -131,6 +131,8 @@ def read_slots(nodes: Iterable[Node], state: State) -> Slots:
     found: Slots = {}
     for node in nodes:
         read = [_read(node, *saved, state) for saved in private.saved_slots(node)]
+        for name, kept in private.kept_attributes(node):
+            read.append(Slot(name, "ok", facts := Facts.of(kept, state), None, facts.version))
         if slots := [slot for slot in read if slot is not None]:
             found[node] = slots
     return found

@@ -40,6 +40,8 @@ class State:
         self.backward_calls = 0
         self.claimed: tuple[int, str] | None = None
         """Not the error itself, whose traceback would keep its graph alive."""
+        self.on_read: Callable[[str, list[torch.Tensor]], None] | None = None
+        """Set during backward, to hear of each call and its operands."""
         self.step_name = ""
         """Set while an optimizer steps: "Adam.step"."""
 

@@ -34,6 +34,8 @@ class _Step:
     targets: list[Target]
     mode_depth: int | None
     nested: int = 0
+    versions: int | None = None
+    """The sum of the parameters' versions at the closure's latest backward call."""
 
 
 class Steps:
@@ -69,6 +71,16 @@ class Steps:
             if step.has_closure:  # the closure has only now made the gradient
                 self._report(step.optimizer, step.place)
 
+    def before_backward(self) -> None:
+        """LBFGS moves the weights between calls of its closure, and so applies each gradient."""
+        self.recover()
+        step = self._step
+        if step is not None and step.has_closure:
+            parameters = parameters_of(step.optimizer)
+            earlier, step.versions = step.versions, sum(map(private.version_of, parameters))
+            if earlier not in (None, step.versions):
+                self._report(step.optimizer, step.place, whole=False)
+
     def recover(self, running: int = 0) -> None:
         """A step that raised never reached its post hook."""
         if self._step is not None and _running_steps() <= running:
@@ -96,10 +108,10 @@ class Steps:
                     targets.append(self._writes.target(parameter, "step", fused))
         return [target for target in targets if target is not None]
 
-    def _report(self, optimizer: Optimizer, place: Place) -> None:
+    def _report(self, optimizer: Optimizer, place: Place, whole: bool = True) -> None:
         applied, without = self._leaves.note_step(parameters_of(optimizer))
         site = self._state.stacks.site(place)
-        self._state.emit(Stepped(self._key_of(optimizer), site, applied, without))
+        self._state.emit(Stepped(self._key_of(optimizer), site, applied, without, whole))
 
     def _key_of(self, optimizer: Optimizer) -> int:
         identity, keys = id(optimizer), self._keys

@@ -10,9 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradblame.record.private import ENGINE, PUSH_SAVED_HOOKS, unobserved
+from gradblame.record.private import ENGINE, PUSH_SAVED_HOOKS, need, unobserved
 
-_autograd: Any = torch._C._autograd
+_is_batched: Callable[[Tensor], bool] = need("_C._functorch.is_legacy_batchedtensor")
+_creation_of = need("_C._autograd._get_creation_meta")
+_set_creation = need("_C._autograd._set_creation_meta")
+_Creation = need("_C._autograd.CreationMeta")
+_swap = need("_C._swap_tensor_impl")
 
 
 @contextmanager
@@ -28,7 +32,7 @@ def wrap_backward(wrapper: Callable[..., Any]) -> None:
 
 
 def is_batched(tensor: Tensor | None) -> bool:
-    return tensor is not None and torch._C._functorch.is_legacy_batchedtensor(tensor)
+    return tensor is not None and _is_batched(tensor)
 
 
 def save_through(copy: Callable[[Tensor], Tensor]) -> None:
@@ -44,8 +48,8 @@ def base_of(tensor: Tensor) -> Tensor:
 
 def is_view_of_function(tensor: Tensor) -> bool:
     """Whether a custom Function returned it: rebasing it would skip that Function's backward."""
-    made_in = _autograd._get_creation_meta(tensor) if tensor._base is not None else None
-    return bool(made_in == _autograd.CreationMeta.IN_CUSTOM_FUNCTION)
+    made_in = _creation_of(tensor) if tensor._base is not None else None
+    return bool(made_in == _Creation.IN_CUSTOM_FUNCTION)
 
 
 def allow_rebase(tensor: Tensor) -> None:
@@ -56,9 +60,9 @@ def allow_rebase(tensor: Tensor) -> None:
     if tensor.output_nr:  # only a node's first output can be rebased
         become(tensor, base.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()))
     else:
-        _autograd._set_creation_meta(tensor, _autograd.CreationMeta.DEFAULT)
+        _set_creation(tensor, _Creation.DEFAULT)
 
 
 def become(tensor: Tensor, other: Tensor) -> None:
     """Every name for `tensor` now means what `other` meant."""
-    torch._C._swap_tensor_impl(tensor, other)
+    _swap(tensor, other)
