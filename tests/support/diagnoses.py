@@ -41,6 +41,19 @@ def large(name):
     return diagnose((_TESTS.parent / "benchmarks/graphs" / f"{name}.py").read_text("utf-8"))
 
 
+def stepped_stack(layers):
+    """A step between forward and backward, which breaks an edge in each layer."""
+    return diagnose(f"""\
+import torch
+net = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range({layers})))
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+loss = net(torch.ones(1, 2, requires_grad=True)).sum()
+loss.backward(retain_graph=True)
+optimizer.step()
+loss.backward()
+""")
+
+
 AWKWARD = """</script><!--<b id="x">&amp; 'é重' \\N\\" {a|b} {{page}} \x07"""
 
 

@@ -1,13 +1,17 @@
 import inspect
 import sys
+from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from gradblame.model.site import Site
 from gradblame.view import assets
+from gradblame.view.crossings import NOT_ALL_JOINED
 from gradblame.view.export import to_html
 from gradblame.view.page import pages_of, to_json
 from gradblame.view.staging import stage
-from gradblame.view.subject import subjects_of
+from gradblame.view.subject import Subject, subjects_of
 from support.diagnoses import DDPG, LARGE, case, diagnose, large
 
 
@@ -115,3 +119,40 @@ for _ in range(20):
     scene = stage(subject)
     assert titles(folds(scene)) == ["sin × 20", "cos × 20"]
     assert titles(folds(stage(subject, [folds(scene)[1].id]))) == ["sin × 19", "cos × 19"]
+
+
+def warns(box):
+    return NOT_ALL_JOINED in [row.name for row in box.rows]
+
+
+def test_a_fold_of_many_branches_says_that_they_are_not_joined():
+    ops = ["sin", "cos", "tanh", "exp", "abs", "neg", "relu", "sigmoid"]
+    lines = ["import torch", "x = [torch.ones(2, requires_grad=True).mul(2) for _ in range(8)]"]
+    lines += ["for _ in range(20):", *(f"    x[{n}] = x[{n}].{op}()" for n, op in enumerate(ops))]
+    lines += ["torch.dot(x[0], x[1]).add(torch.stack(x[2:]).sum()).backward()"]
+    subject = subject_of(diagnose("\n".join(lines)))
+    scene = stage(subject, reveal=[8, 9])
+    assert [warns(box) for box in folds(scene) if box.rows[0].remark == "× 20"] == [True]
+
+
+@pytest.mark.parametrize(("mixing", "expected"), [("left + right", True), ("both", False)])
+def test_a_connected_fold_warns_only_if_it_suggests_a_false_path(mixing, expected):
+    first = "both = left = right = left * right" if mixing == "both" else "left = left.sin()"
+    diagnosis = diagnose(f"""\
+import torch
+left = torch.ones(2, requires_grad=True).exp()
+right = torch.ones(2, requires_grad=True).tanh()
+for _ in range(20):
+    {first}
+    right = ({mixing}).cos()
+(left.sum() + right.mean()).backward()
+""")
+    assert [warns(box) for box in folds(stage(subject_of(diagnosis)))] == [expected]
+
+
+def test_a_fold_names_the_file_of_its_lines_if_the_guilty_line_is_in_another():
+    subject = subject_of(large("rnn"))
+    assert folds(stage(subject))[0].rows[1].remark.startswith("line")
+    moved = replace(subject.finding, blame=Site("other.py", 1))
+    remark = folds(stage(Subject(subject.diagnosis, subject.graph, moved)))[0].rows[1].remark
+    assert remark.startswith(f"{Path(subject.finding.blame.file).name}, line")

@@ -14,6 +14,7 @@ from support.diagnoses import (
     case,
     diagnose,
     large,
+    stepped_stack,
     with_awkward_names,
 )
 from support.widget import DRAWN, box, broken_edges, flaws, press, serious_violations
@@ -206,3 +207,26 @@ def test_names_stay_text(show):
         expect(widget.locator(part)).to_contain_text(AWKWARD[:-2])
     assert widget.page.locator("#x").count() == 0
     assert flaws(widget) == []
+
+
+def test_all_lanes_can_be_shown_and_stay_on_the_axis(show):
+    widget = show(stepped_stack(30))
+    lanes = widget.locator(".gb-lane")
+    expect(lanes).to_have_count(3)
+    few = lanes.first.bounding_box()
+    press(widget, "Show all 30 lanes")
+    expect(lanes).to_have_count(30)
+    assert lanes.first.bounding_box()["width"] == pytest.approx(few["width"], abs=1)
+    assert widget.locator(".gb-lanes").bounding_box()["height"] < 400
+    assert flaws(widget) == []
+    assert serious_violations(widget) == []
+    press(widget, "net.0.weight: written")
+    expect(marked_line(widget)).to_have_attribute("data-line", "6")
+    press(widget, "Show fewer lanes")
+    expect(lanes).to_have_count(3)
+
+
+def test_the_guilty_line_lists_every_broken_edge(show):
+    widget = show(stepped_stack(30))
+    widget.locator(".gb-box.gb-culprit").click()
+    expect(widget.locator(".gb-inspector dt", has_text="saved v1 · now v2")).to_have_count(30)

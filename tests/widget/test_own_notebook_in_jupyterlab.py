@@ -124,3 +124,20 @@ def test_ten_widgets_keep_to_themselves_even_without_a_kernel(lab, page):
     )
     press(widgets.nth(3), "Find fixes")
     expect(widgets.nth(3).locator(".gb-status")).to_contain_text("has stopped")
+
+
+def test_a_change_of_theme_does_not_cut_the_source_off(lab, page):
+    lab.open(page, lab.write("themes.ipynb", IMPORTS, FAULTY.format(n=0) + "\npass" * 4))
+    lab.run_all(page)
+    widget = page.locator(DRAWN)
+    room = "(explorer) => explorer.style.getPropertyValue('--room')"
+    settled = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+    widget.wait_for()
+    page.evaluate(settled)
+    before = widget.locator(".gb-explorer").evaluate(room)
+    for theme in ("Dark", "Light"):
+        lab.command(page, "apputils:change-theme", theme=f"JupyterLab {theme}")
+        expect(widget).to_have_attribute("data-theme", theme.lower())
+        expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+        page.evaluate(settled)
+        assert widget.locator(".gb-explorer").evaluate(room) == before

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gradblame.model.site import Site
 
-Phase = Literal["forward", "write", "cut", "backward"]
+Phase = Literal["forward", "write", "cut", "backward", "step"]
 
 
 class Moment(Struct, frozen=True, omit_defaults=True):
@@ -32,7 +32,9 @@ class Stop(Struct, frozen=True):
 
 
 class Lane(Struct, frozen=True):
-    """When one tensor was saved, written and needed."""
+    """When one tensor was saved, written and needed; or, for a fault that sits on no saved
+    value, when it was made, harmed and missed.
+    """
 
     name: str
     stops: tuple[Stop, ...]
@@ -43,3 +45,4 @@ class Timeline(Struct, frozen=True):
     moments: tuple[Moment, ...]
     lanes: tuple[Lane, ...]
     note: str = ""
+    lanes_left_out: int = 0

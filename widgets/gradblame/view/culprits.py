@@ -10,6 +10,8 @@ from gradblame.view.subject import FAULTS_OPENED, Slot, Subject
 
 CULPRIT = "culprit"
 OUTSIDER = "outsider"
+MOST_EDGES = 12
+"""Each is a line from the guilty box. Any others are crossed rows in their ops' boxes."""
 
 _DEEDS = {
     "overwritten": "overwrites",
@@ -26,8 +28,9 @@ def add_culprits(subject: Subject, scene: Scene) -> None:
     if subject.finding is None:
         return
     scene.add(_culprit_box(subject, subject.finding.kind, subject.finding.blame))
-    for slot in subject.shown:
+    for slot in edges_in_sight(subject, scene):
         _add_broken_edge(subject, scene, slot)
+    del scene.focus[FAULTS_OPENED:]
     _add_marks(subject, scene)
     if not scene.focus:
         _add_outsider(subject.finding, scene)
@@ -39,6 +42,18 @@ def add_culprits(subject: Subject, scene: Scene) -> None:
     _add_carrier(subject, subject.finding, scene)
     if subject.finding.kind == "cut-graph":
         _add_constant(subject, subject.finding, scene)
+
+
+def edges_in_sight(subject: Subject, scene: Scene) -> list[Slot]:
+    """The broken values that get an edge: those that it opens on, then all that are unfolded.
+    A freed graph is one event, and has one edge.
+    """
+    if subject.finding is None or subject.finding.kind == "freed-graph":
+        return subject.shown
+    unfolded = [
+        slot for slot in subject.broken if scene.boxes[scene.box_of[slot[0]]].kind == "call"
+    ]
+    return list(dict.fromkeys([*subject.shown, *unfolded]))[:MOST_EDGES]
 
 
 def _add_carrier(subject: Subject, finding: Finding, scene: Scene) -> None:
@@ -137,7 +152,10 @@ def _add_broken_edge(subject: Subject, scene: Scene, slot: Slot) -> None:
         _break(scene, Link(CULPRIT, saver, "broken", "saved tensors freed", slot))
         return
     value = _value_box(subject, scene, slot)
-    _break(scene, Link(value, saver, "broken", words.saved_status(saved), slot))
+    link = Link(value, saver, "broken", words.saved_status(saved), slot)
+    if link.id in scene.links and scene.links[link.id].kind == "broken":
+        return
+    _break(scene, link)
     scene.join(Link(CULPRIT, value, "write", slot=slot))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from functools import cached_property
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec import Struct
 from gradblame.model.graph import Node, Tensor, Write
 from gradblame.model.site import Site
 from gradblame.view import words
+from gradblame.view.crossings import NOT_ALL_JOINED
 from gradblame.view.culprits import CULPRIT, OUTSIDER
 from gradblame.view.formulas import why_saved
 from gradblame.view.scene import Box, Scene
@@ -16,6 +18,9 @@ from gradblame.view.subject import Slot, Subject
 
 _MOST = 6
 """Of any one list: a fold may hold thousands."""
+_MOST_DESCRIBED = 12
+MOST_LISTED = 500
+"""Saved values past those that are described in full get one line each, with their versions."""
 
 Facts = list[tuple[str, str]]
 
@@ -50,17 +55,18 @@ class Inspector:
     def _box(self, box: Box) -> Details:
         nodes = [self._graph.nodes[node] for node in box.nodes]
         if box.id in (CULPRIT, OUTSIDER):
-            sections = [self._culprit(box)]
+            sections = [self._culprit(box), *self._listed("broken edge", self._subject.broken)]
         elif box.kind == "fold":
-            sections = [self._fold(box, nodes)]
+            broken = [slot for slot in _slots(nodes) if self._is_broken(slot)]
+            sections = [self._fold(box, nodes), *self._listed("broken edge", broken)]
         elif box.slot:
             sections = [self._saved(box.slot)]
         elif box.kind == "leaf":
             sections = [self._node(leaf, []) for leaf in nodes[:_MOST]]
         else:
-            slots = [(node.id, index) for node in nodes for index in range(len(node.saved))]
-            saved = sorted(map(self._saved, slots), key=lambda section: not section.broken)
-            sections = [self._node(nodes[-1], nodes), *saved[: 2 * _MOST]]
+            slots = sorted(_slots(nodes), key=lambda slot: not self._is_broken(slot))
+            sections = [self._node(nodes[-1], nodes), *map(self._saved, slots[:_MOST_DESCRIBED])]
+            sections += self._listed("more saved tensor", slots[_MOST_DESCRIBED:])
         sites = [box.site, *(node.site for node in nodes if box.kind == "leaf" or not node.is_leaf)]
         lines = {(site.file, site.line) for site in sites if site}
         if self._subject.stopped_at in box.nodes and (needed := self._graph.backwards[-1].site):
@@ -84,9 +90,27 @@ class Inspector:
             )
         facts = [("state", status), *self._tensor(saved.tensor)]
         title = f"Saved as `{saved.slot}`: {words.saved_name(self._graph, saved)}"
-        return Section(
-            title, _known(facts), why_saved(node), saved.state in self._subject.broken_states
-        )
+        return Section(title, _known(facts), why_saved(node), self._is_broken(slot))
+
+    def _listed(self, noun: str, slots: list[Slot]) -> list[Section]:
+        """Equal lines, such as a loop's, are counted instead of repeated."""
+        lines: Counter[tuple[str, str]] = Counter()
+        for node_id, index in slots:
+            node = self._graph.nodes[node_id]
+            saved = node.saved[index]
+            saver = f"`{node.module or words.call_name(node)}`"
+            where = f"{saver}, {words.place(node.site)}" if node.site else saver
+            name = f"`{words.saved_name(self._graph, saved)}`"
+            lines[words.saved_status(saved), f"{name} in {where}"] += 1
+        listed = list(lines.items())[:MOST_LISTED]
+        facts = [(state, what + f" × {n:,}" * (n > 1)) for (state, what), n in listed]
+        if left_out := len(slots) - sum(n for _, n in listed):
+            facts.append(("not listed", f"{left_out:,} more; the saved JSON report has them all"))
+        broken = any(map(self._is_broken, slots))
+        return [Section(words.counted(len(slots), noun), facts, broken=broken)] if slots else []
+
+    def _is_broken(self, slot: Slot) -> bool:
+        return self._graph.nodes[slot[0]].saved[slot[1]].state in self._subject.broken_states
 
     def _tensor(self, tensor: Tensor | None) -> Facts:
         if tensor is None:
@@ -106,17 +130,12 @@ class Inspector:
     def _fold(self, box: Box, nodes: list[Node]) -> Section:
         calls = list(dict.fromkeys(f"`{words.call_name(n)}`" for n in nodes if not n.is_leaf))
         leaves = [f"`{words.node_title(node)}`" for node in nodes if node.is_leaf]
-        broken = dict.fromkeys(
-            f"`{words.saved_name(self._graph, saved)}`"
-            for node in nodes
-            for saved in node.saved
-            if saved.state in self._subject.broken_states
-        )
+        apart = any(row.name == NOT_ALL_JOINED for row in box.rows)
         facts = [
             ("holds", box.rows[1].name),
             ("calls", _some(calls, ", ")),
             ("leaves", _some(leaves, ", ")),
-            ("broken", _some(list(broken), ", ")),
+            ("paths", "Some edges in do not lead to some edges out. Unfold it to see." * apart),
         ]
         return Section(f"`{box.rows[0].name}` {box.rows[0].remark}", _known(facts), "", box.broken)
 
@@ -142,6 +161,10 @@ class Inspector:
         for write in self._graph.writes:
             writes.setdefault(write.storage, []).append(write)
         return writes
+
+
+def _slots(nodes: list[Node]) -> list[Slot]:
+    return [(node.id, index) for node in nodes for index in range(len(node.saved))]
 
 
 def _write(write: Write) -> str:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import dropwhile, groupby
 
 from gradblame.model.finding import Finding
 from gradblame.model.graph import Backward, Node, Saved, Write
-from gradblame.model.timeline import Lane, Moment, Phase, Stop, Timeline
+from gradblame.model.timeline import Moment, Phase, Timeline
 from gradblame.view import words
 from gradblame.view.culprits import CULPRIT, OUTSIDER
+from gradblame.view.lanes import Landmarks, Lanes
 from gradblame.view.scene import Box, Scene, slot_id
-from gradblame.view.subject import FAULTS_OPENED, Slot, Subject, same_line
+from gradblame.view.subject import FAULTS_OPENED, Subject, same_line
 
 _LAST = float("inf")
 _MOST_HARMLESS_WRITES = 12
@@ -31,7 +32,7 @@ class _Replay:
         self.spine = [box for box in scene.boxes.values() if box.kind in ("call", "fold")]
         slots = [row.slot for box in self.spine for row in box.rows if row.slot]
         self.slots = {slot: self.graph.nodes[slot[0]].saved[slot[1]] for slot in slots}
-        self.needed: dict[str, Moment] = {}
+        self.landmarks = Landmarks()
 
     def timeline(self) -> Timeline:
         timed = [*self._forward(), *self._writes(), *self._earlier_backwards(), *self._unplaced()]
@@ -39,10 +40,14 @@ class _Replay:
         moments += [*self._backward(), *self._stray()]
         if self.subject.finding and not any(CULPRIT in moment.active for moment in moments):
             moments.append(self._outside(self.subject.finding))
+        if outcome := self._outcome():
+            self.landmarks.outcome = outcome
+            moments.append(outcome)
         ops = [node for node in self.graph.nodes if not node.is_leaf]
         watched = not ops or any(node.time is not None for node in ops)
         note = "" if watched else "Nobody watched this run: the order is read from the graph."
-        return Timeline(tuple(moments), tuple(self._lanes(moments)), note)
+        lanes, left_out = Lanes(self.subject, self.scene, moments, self.landmarks).all()
+        return Timeline(tuple(moments), lanes, note, left_out)
 
     def _forward(self) -> Iterator[Timed]:
         time = -1.0
@@ -55,7 +60,9 @@ class _Replay:
             text = f"{_title(box)} runs" + (f" and saves {_listed(kept)}." if kept else ".")
             fed = [link.tail for link in self.scene.links.values() if link.head == box.id]
             inputs = [tail for tail in fed if self.scene.boxes[tail].kind in ("leaf", "value")]
-            yield time, Moment("forward", text, box.site, (box.id, *inputs), reads=reads)
+            moment = Moment("forward", text, box.site, (box.id, *inputs), reads=reads)
+            self.landmarks.made[box.id] = moment
+            yield time, moment
 
     def _writes(self) -> Iterator[Timed]:
         guilty = {saved.write for node in self.graph.nodes for saved in node.saved}
@@ -72,6 +79,7 @@ class _Replay:
                 harmless += 1
                 if harmless > _MOST_HARMLESS_WRITES or not moment.reads:
                     continue
+            self.landmarks.written.update(dict.fromkeys(group, moment))
             # An in-place op is a node and a write at once. The node is shown first.
             yield _time((culpable or list(group.values()))[-1]) + 0.5, moment
 
@@ -107,7 +115,9 @@ class _Replay:
                 active = (CULPRIT,) if any(slot in self.subject.shown for slot in freed) else ()
                 breaks = (*map(slot_id, freed), *(box.id for box in boxes if box.broken))
                 reads = {slot_id(slot): "freed" for slot in freed}
-                yield _time(call), Moment("backward", text, call.site, active, breaks, (), reads)
+                moment = Moment("backward", text, call.site, active, breaks, (), reads)
+                self.landmarks.freed[index] = moment
+                yield _time(call), moment
 
     def _unplaced(self) -> Iterator[Timed]:
         """Faults that no recorded write or backward call explains."""
@@ -125,10 +135,9 @@ class _Replay:
             breaks = (*map(slot_id, unseen), *(self.scene.box_of[node] for node, _ in unseen))
             reads = {slot_id(slot): words.saved_status(saved) for slot, saved in unseen.items()}
             active = (CULPRIT,) if any(slot in self.subject.shown for slot in unseen) else ()
-            yield (
-                _LAST,
-                Moment("write", f"{text}{_listed(names)}.", None, active, breaks, (), reads),
-            )
+            moment = Moment("write", f"{text}{_listed(names)}.", None, active, breaks, (), reads)
+            self.landmarks.unexplained = moment
+            yield _LAST, moment
         marks = [mark for mark in self.subject.marks if mark.kind != "stray-gradient"]
         if marks:
             writes = [w for w in self.graph.writes if same_line(w.site, marks[0].site)]
@@ -140,6 +149,24 @@ class _Replay:
         phase, ids = _PHASES.get(finding.kind, "write"), (CULPRIT, OUTSIDER)
         boxes = tuple(box for box in ids if box in self.scene.boxes)
         return Moment(phase, f"{finding.title}.", finding.blame, boxes, (">".join(ids),))
+
+    def _outcome(self) -> Moment | None:
+        """The line that met a fault which sits on no saved value: a step, a backward or a use."""
+        finding = self.subject.finding
+        if finding is None or self.subject.broken:
+            return None
+        met = [label for label in finding.labels if label.role == "needed"]
+        if finding.kind == "stray-gradient":
+            after_blame = dropwhile(lambda label: label.role != "blame", finding.labels)
+            met = [label for label in after_blame if label.role != "blame"]
+        if not met:
+            return None
+        site, text = met[-1].site, f"This line: {met[-1].text}."
+        if any(same_line(site, call.site) for call in self.graph.backwards):
+            return Moment("backward", text, site)
+        if finding.kind in _PHASES and not finding.error:
+            return Moment("step", text, site)
+        return Moment("forward" if finding.kind == "view-write" else "backward", text, site)
 
     def _stray(self) -> Iterator[Moment]:
         if any(mark.kind == "stray-gradient" for mark in self.subject.marks):
@@ -173,7 +200,7 @@ class _Replay:
             elif any(saved.state == "silent-overwrite" for saved in self._saved(box)):
                 text = f"Backward passes {_title(box)} and uses the overwritten value. No error."
             moment = Moment("backward", text, call.site, (box.id,), frees=(box.id,) * frees)
-            self.needed[box.id] = moment
+            self.landmarks.needed[box.id] = moment
             yield moment
             if stops:
                 return
@@ -184,44 +211,6 @@ class _Replay:
             if node.id in reached:
                 reached.update(node.inputs)
         return reached
-
-    def _lanes(self, moments: list[Moment]) -> Iterator[Lane]:
-        for slot in self.subject.shown or ([] if self.subject.marks else self._telling_slots()):
-            if slot in self.slots:
-                name = words.value_name(self.graph, self.graph.nodes[slot[0]], self.slots[slot])
-                yield Lane(name, tuple(self._stops(slot, moments)), slot in self.subject.shown)
-
-    def _telling_slots(self) -> list[Slot]:
-        """With no fault to follow: what was mended, or else what has a name, parameters first."""
-        mended = [slot for slot in self.slots if slot[0] in self.subject.mended]
-        named = [slot for slot, saved in self.slots.items() if words.tensor_name(saved.tensor)]
-        slots = (mended or named or list(self.slots))[::-1]
-        slots.sort(key=self._is_parameter, reverse=True)
-        distinct: dict[str, Slot] = {}
-        for slot in slots:
-            name = words.value_name(self.graph, self.graph.nodes[slot[0]], self.slots[slot])
-            distinct.setdefault(name, slot)
-        return list(distinct.values())[:FAULTS_OPENED]
-
-    def _stops(self, slot: Slot, moments: list[Moment]) -> Iterator[Stop]:
-        saved, key = self.slots[slot], slot_id(slot)
-        needed = self.needed.get(self.scene.box_of[slot[0]])
-        for index, moment in enumerate(moments):
-            if moment is needed:
-                yield Stop(index, "needed", "needed")
-            elif key in moment.reads and moment.phase == "forward":
-                version = "" if saved.saved_version is None else f" v{saved.saved_version}"
-                yield Stop(index, "saved", f"saved{version}")
-            elif key in moment.reads:
-                yield Stop(index, "blame", "freed" if saved.state == "freed" else "written")
-        if needed is None and self.subject.stopped_at is not None and self.needed:
-            yield Stop(len(moments), "needed", "needed later")
-
-    def _is_parameter(self, slot: Slot) -> bool:
-        source = self.slots[slot].source
-        return source is not None and (
-            self.graph.nodes[self.subject.calls.origin(source, slot[0])].is_leaf
-        )
 
     def _nodes(self, box: Box) -> Iterator[Node]:
         return (self.graph.nodes[node] for node in box.nodes)

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
+from pathlib import PurePath
 
 from gradblame.model.graph import Node
+from gradblame.model.site import Site
 from gradblame.view import words
-from gradblame.view.culprits import add_culprits
+from gradblame.view.crossings import flag_false_paths
+from gradblame.view.culprits import add_culprits, edges_in_sight
 from gradblame.view.folding import Folder, Span
 from gradblame.view.scene import Box, Link, Row, Scene
 from gradblame.view.subject import Subject
 
-MOST_ROWS = 4
+MOST_LEAVES = 4
+MOST_SAVED = 24
+"""One call of a whole LSTM saves thousands. The inspector lists on from here."""
 MOST_BRANCHES = 6
 _BRANCH = "+"
 _LONGEST_TITLE = 28
@@ -40,6 +45,7 @@ def stage(subject: Subject, opened: Collection[str] = (), reveal: Collection[int
     )
     for tail, head in dict.fromkeys(edges):
         scene.join(Link(tail, head))
+    flag_false_paths(subject, scene)
     _flag(subject, scene)
     add_culprits(subject, scene)
     _choose_focus(subject, scene)
@@ -83,11 +89,11 @@ def _call_box(subject: Subject, call: int) -> Box:
         for node in nodes
         for index, one in enumerate(graph.nodes[node].saved)
     ]
-    if len(saved) > MOST_ROWS:
-        saved.sort(key=lambda row: not row.broken)
-        more = len(saved) - MOST_ROWS + 1
-        intact = not saved[MOST_ROWS - 1].broken
-        saved[MOST_ROWS - 1 :] = [Row(f"and {more} more", "none broken" if intact else "")]
+    if len(saved) > MOST_SAVED:
+        saved.sort(key=lambda row: (row.slot not in subject.shown, not row.broken))
+        rest = saved[MOST_SAVED - 1 :]
+        broken = f"{sum(row.broken for row in rest) or 'none'} broken"
+        saved[MOST_SAVED - 1 :] = [Row(f"and {len(rest):,} more: click to list", broken)]
     main = next((graph.nodes[node] for node in nodes[::-1] if graph.nodes[node].saved), head)
     module = "" if head.module in subject.containers else words.path_tail(head.module, 14)
     title = words.node_title(head, module)
@@ -98,7 +104,8 @@ def _call_box(subject: Subject, call: int) -> Box:
         rows.append(Row(f"in {head.module}"))
     if subject.stopped_at in nodes:
         site = graph.backwards[-1].site
-        rows.append(Row("backward stopped here", words.place(site) if site else "", "stop"))
+        where = _elsewhere(subject, site) + words.place(site) if site else ""
+        rows.append(Row("backward stopped here", where, "stop"))
     return Box(f"call-{call}", "call", rows, nodes, head.site)
 
 
@@ -108,7 +115,7 @@ def _fold_box(subject: Subject, span: Span, branch: list[int], box_id: str) -> B
     times = f"× {span.steps:,}" if span.kind == "repeat" else ""
     rows = [
         Row(_fold_title(subject, span, set(branch)), times, "title"),
-        Row(words.counted(len(nodes), "node"), _lines_of(members)),
+        Row(words.counted(len(nodes), "node"), _lines_of(subject, members)),
     ]
     return Box(box_id, "fold", rows, nodes, members[0].site)
 
@@ -133,12 +140,20 @@ def _fold_title(subject: Subject, span: Span, branch: set[int]) -> str:
     return ", ".join(shown) + (" …" if len(shown) < len(names) else "")
 
 
-def _lines_of(members: list[Node]) -> str:
+def _lines_of(subject: Subject, members: list[Node]) -> str:
     sites = [node.site for node in members if node.site]
     if len({site.file for site in sites}) != 1:
         return ""
     first, last = min(site.line for site in sites), max(site.line for site in sites)
-    return f"line {first}" if first == last else f"lines {first}–{last}"
+    lines = f"line {first}" if first == last else f"lines {first}–{last}"
+    return _elsewhere(subject, sites[0]) + lines
+
+
+def _elsewhere(subject: Subject, site: Site) -> str:
+    """A bare line number is read in the guilty line's file, or else in the backward call's."""
+    calls = subject.graph.backwards
+    home = (subject.finding and subject.finding.blame) or (calls[-1].site if calls else None)
+    return f"{PurePath(site.file).name}, " if home and home.file != site.file else ""
 
 
 def _add_leaves(subject: Subject, scene: Scene) -> None:
@@ -146,7 +161,7 @@ def _add_leaves(subject: Subject, scene: Scene) -> None:
     graph, calls = subject.graph, subject.calls
     victims = {
         calls.origin(source, node)
-        for node, index in subject.shown
+        for node, index in edges_in_sight(subject, scene)
         if (source := graph.nodes[node].saved[index].source) is not None
     }
     marked = {mark.node: mark.label for mark in graph.marks}
@@ -160,7 +175,7 @@ def _add_leaves(subject: Subject, scene: Scene) -> None:
             continue
         drawn = [user for user in users if user not in folds]
         shared = len(drawn) <= MOST_LINKS_FROM_A_LEAF
-        crowded = any(len(graph.nodes[n].inputs) > MOST_ROWS for n in calls.consumers[leaf.id])
+        crowded = any(len(graph.nodes[n].inputs) > MOST_LEAVES for n in calls.consumers[leaf.id])
         owner = None if crowded and leaf.id not in victims else leaf.module or leaf.id
         apart = (owner, marked.get(leaf.id))
         for takers in [tuple(drawn)] if shared else [(user,) for user in drawn]:
@@ -183,8 +198,8 @@ def _leaf_box(leaves: list[Node], takers: tuple[str, ...], victims: set[int]) ->
         )
         for leaf in leaves
     ]
-    if len(rows) > MOST_ROWS:
-        rows[MOST_ROWS - 1 :] = [Row(f"and {len(rows) - MOST_ROWS + 1:,} more leaves")]
+    if len(rows) > MOST_LEAVES:
+        rows[MOST_LEAVES - 1 :] = [Row(f"and {len(rows) - MOST_LEAVES + 1:,} more leaves")]
     box_id = "-".join([f"leaf-{leaves[0].id}-{len(leaves)}", *takers])
     return Box(box_id, "leaf", rows, [leaf.id for leaf in leaves], leaves[0].site)
 

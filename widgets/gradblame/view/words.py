@@ -86,6 +86,15 @@ def value_name(graph: Graph, node: Node, saved: Saved) -> str:
     return f"{name[4:]} of {call_name(node)}" if name.startswith("its ") else name
 
 
+def full_name(graph: Graph, node: Node, saved: Saved) -> str:
+    """For a list, where "input of linear" would not say which."""
+    if saved.slot == "result" and node.output and node.output.name and not saved.tensor:
+        return node.output.name  # a freed value has lost its own name
+    name = value_name(graph, node, saved)
+    unnamed = name != saved_name(graph, saved)
+    return f"{name} in {node.module}" if unnamed and node.module else name
+
+
 def versions(saved_version: int | None, version: int | None) -> str:
     if saved_version is None:
         return "saved" if version is None else f"saved · now v{version}"
@@ -97,6 +106,9 @@ def saved_status(saved: Saved) -> str:
         return "freed"
     if saved.state == "hidden":
         return "held by a hook"
+    if saved.slot.startswith("ctx."):  # PyTorch notes no version for these
+        now = "" if saved.version is None else f" · now v{saved.version}"
+        return f"kept on ctx{now}" + ("" if saved.state == "ok" else ", changed")
     if saved.state == "silent-overwrite" and saved.version is not None:
         return f"still v{saved.version}, but changed"
     return versions(saved.saved_version, saved.version)

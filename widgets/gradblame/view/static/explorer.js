@@ -20,6 +20,7 @@ const OFFLINE = "This page was saved without that part. In Jupyter, the report o
 export class Explorer {
   #kernel;
   #shown;
+  #width;
   #views = []; // the open one last; "Fold back" returns to the one before
   #canvas = new Canvas((id, opens) => this.#pick(id, opens));
   #source = new SourcePane((file, line) => this.#pickLine(file, line));
@@ -66,8 +67,15 @@ export class Explorer {
       this.#timeline.element,
     );
     // A frame later, or the browser would report a loop of resizes.
-    const measure = () => requestAnimationFrame(() => this.#makeRoomForSource());
-    new ResizeObserver(measure).observe(this.#title);
+    new ResizeObserver(() => requestAnimationFrame(() => this.#resized())).observe(this.#title);
+  }
+
+  // JupyterLab hides and restyles the page to change its theme. Sizes taken then are wrong.
+  #resized() {
+    const width = this.element.offsetWidth;
+    if (!width || width === this.#width) return;
+    this.#width = width;
+    this.#makeRoomForSource();
   }
 
   // Measured once for each finding, so that picking a box never moves what is below.

@@ -3,11 +3,16 @@ import { button, clamp, fill, h, prose } from "./dom.js";
 import { ROLE_SIGNS } from "./source.js";
 
 const GAP = 8;
+const HANDFUL = 4;
 
 export class Timeline {
   #moments = [];
   #note = "";
   #onMoment;
+  #allLanes = [];
+  #leftOut = 0;
+  #expanded = false;
+  #more = button("", () => this.#expand(!this.#expanded), { class: "gb-more-lanes" });
   #caption = h("p.gb-caption", { "aria-live": "polite" });
   #lanes = h("div.gb-lanes");
   #phases = h("div.gb-phases", { "aria-hidden": "true" });
@@ -29,18 +34,35 @@ export class Timeline {
       button("›", () => this.step(1), { "aria-label": "Step on", title: "Step on ( . )" }),
     );
     const track = h("div.gb-scrubber", {}, this.#phases, this.#slider);
-    this.element = h("div.gb-timeline", {}, controls, track, this.#lanes, this.#caption);
+    const foot = h("div.gb-timeline-foot", {}, this.#caption, this.#more);
+    this.element = h("div.gb-timeline", {}, controls, track, this.#lanes, foot);
     new ResizeObserver(() => this.#spaceLabels()).observe(track);
   }
 
-  show({ moments, lanes, note }) {
+  show({ moments, lanes, note, lanes_left_out }) {
     this.#moments = moments;
     this.#note = note;
-    this.element.hidden = moments.length < 2;
+    this.#allLanes = lanes;
+    this.#leftOut = lanes_left_out;
+    this.element.hidden = moments.length < 2 && !lanes.length;
     this.#slider.max = moments.length;
-    fill(this.#lanes, lanes.map((lane) => this.#lane(lane)));
     fill(this.#phases, this.#phaseBands());
     this.#display(moments.length);
+    this.#expand(this.#expanded);
+  }
+
+  #expand(expanded) {
+    const all = this.#allLanes;
+    const lanes = expanded || all.length <= HANDFUL ? all : all.slice(0, HANDFUL - 1);
+    const rest = `${this.#leftOut.toLocaleString("en")} more tensors have no lane. Click the guilty line to list them.`;
+    const told = expanded && this.#leftOut > 0 && h("p.gb-lanes-left-out", {}, rest);
+    this.#expanded = expanded;
+    this.#more.hidden = all.length <= HANDFUL;
+    this.#more.textContent = expanded ? "Show fewer lanes" : `Show all ${all.length} lanes`;
+    this.#more.setAttribute("aria-expanded", expanded);
+    fill(this.#lanes, lanes.map((lane) => this.#lane(lane)), told);
+    this.#lanes.toggleAttribute("data-scrolls", lanes.length > HANDFUL);
+    this.#lanes.style.setProperty("--scrollbar", `${this.#lanes.offsetWidth - this.#lanes.clientWidth}px`);
     this.#spaceLabels();
   }
 
