@@ -71,3 +71,21 @@ features.mean().backward()
     [lane] = found.lanes
     assert lane.name == "features"
     assert stops(found, lane) == [("saved", 2), ("freed", 3), ("needed", 4)]
+
+
+def test_a_write_inside_a_checkpoint_comes_after_the_save():
+    [lane] = timeline(case("checkpoint-segment-starts-inplace")).lanes
+    assert [stop.role for stop in lane.stops] == ["saved", "blame", "needed"]
+
+
+def test_two_tensors_of_one_name_are_told_apart():
+    diagnosis = diagnose("""\
+import torch
+out = first = torch.ones(2, requires_grad=True).exp()
+out = out.tanh()
+for out in (first, out):
+    out.detach().zero_()
+del first
+out.sum().backward()
+""")
+    assert [lane.name for lane in timeline(diagnosis).lanes] == ["out, line 3", "out, line 2"]

@@ -3,7 +3,7 @@
 from gradblame.view import details
 from gradblame.view.culprits import CULPRIT, MOST_EDGES
 from gradblame.view.details import Inspector
-from gradblame.view.staging import MOST_SAVED, stage
+from gradblame.view.staging import stage
 from gradblame.view.subject import subjects_of
 from support.diagnoses import diagnose, stepped_stack
 
@@ -50,7 +50,7 @@ def test_an_op_shows_all_that_it_saved():
 
 def test_the_inspector_lists_what_a_box_has_no_room_for():
     box, [_, *described, rest] = keeper(40)
-    assert box.rows[MOST_SAVED].name == "and 17 more: click to list"
+    assert box.rows[-1].name == "and 32 more: click to list"
     assert (len(described), rest.title) == (12, "28 more saved tensors")
     assert [state for state, _ in rest.facts] == ["saved v0 · now v0"] * 28
 
@@ -59,6 +59,20 @@ def test_a_list_that_is_cut_short_says_so(monkeypatch):
     monkeypatch.setattr(details, "MOST_LISTED", 20)
     _, [*_, rest] = keeper(40)
     assert rest.facts[-1][1].startswith("8 more")
+
+
+def test_a_call_that_saves_one_weight_at_each_step_shows_it_once():
+    diagnosis = diagnose("""\
+import torch
+net = torch.nn.LSTM(3, 4).double()
+loss = net(torch.ones(50, 1, 3).double())[0].sum()
+with torch.no_grad():
+    net.weight_hh_l0 += 1
+loss.backward()
+""")
+    scene = stage(subjects_of(diagnosis)[0])
+    rows = [row for box in scene.boxes.values() for row in box.rows if row.broken]
+    assert [row.name for row in rows] == ["net.weight_hh_l0"]
 
 
 def test_each_unfolded_broken_edge_is_drawn():

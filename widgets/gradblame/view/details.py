@@ -10,7 +10,6 @@ from msgspec import Struct
 from gradblame.model.graph import Node, Tensor, Write
 from gradblame.model.site import Site
 from gradblame.view import words
-from gradblame.view.crossings import NOT_ALL_JOINED
 from gradblame.view.culprits import CULPRIT, OUTSIDER
 from gradblame.view.formulas import why_saved
 from gradblame.view.scene import Box, Scene
@@ -130,12 +129,10 @@ class Inspector:
     def _fold(self, box: Box, nodes: list[Node]) -> Section:
         calls = list(dict.fromkeys(f"`{words.call_name(n)}`" for n in nodes if not n.is_leaf))
         leaves = [f"`{words.node_title(node)}`" for node in nodes if node.is_leaf]
-        apart = any(row.name == NOT_ALL_JOINED for row in box.rows)
         facts = [
             ("holds", box.rows[1].name),
             ("calls", _some(calls, ", ")),
             ("leaves", _some(leaves, ", ")),
-            ("paths", "Some edges in do not lead to some edges out. Unfold it to see." * apart),
         ]
         return Section(f"`{box.rows[0].name}` {box.rows[0].remark}", _known(facts), "", box.broken)
 

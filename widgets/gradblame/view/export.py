@@ -109,9 +109,10 @@ def _unfold_ahead(subjects: list[Subject], page: Page) -> None:
         level = []
         for (subject, panel, opened), view in zip(wanted, views, strict=True):
             # The page looks details up in the first view, so each is sent once.
-            panel.view.details = {**view.details, **panel.view.details}
-            added, view.details = len(to_json(view.details)) // 3, {}
-            room -= len(to_json(view)) + added
+            added = {key: one for key, one in view.details.items() if key not in panel.view.details}
+            view.details = {}
+            room -= len(to_json(view)) + len(to_json(added))
             if room > 0:
+                panel.view.details.update(added)
                 panel.unfolded[opened[-1]] = view
                 level.append((subject, panel, view))

@@ -48,7 +48,7 @@ class Lanes:
             lanes = [self._marked_lane(subject.finding, *one) for one in tensors[:MOST_LANES]]
             return tuple(lanes), len(tensors) - len(lanes)
         slots = self._distinct([*subject.shown, *subject.broken] or self._telling_slots())
-        lanes = [self._saved_lane(slot) for slot in slots[:MOST_LANES]]
+        lanes = [self._saved_lane(*one) for one in self._named(slots[:MOST_LANES])]
         return tuple(lanes), len(slots) - len(lanes)
 
     def _telling_slots(self) -> list[Slot]:
@@ -83,7 +83,18 @@ class Lanes:
         saved = self._saved(slot)
         return saved.slot if saved.source == slot[0] and saved.slot != "result" else ""
 
-    def _saved_lane(self, slot: Slot) -> Lane:
+    def _named(self, slots: list[Slot]) -> Iterator[tuple[str, Slot]]:
+        """Tensors of one name are told apart by the modules or lines that saved them."""
+        nodes = [self._graph.nodes[node] for node, _ in slots]
+        names = [
+            words.full_name(self._graph, node, self._saved(slot))
+            for node, slot in zip(nodes, slots, strict=True)
+        ]
+        for name, node, slot in zip(names, nodes, slots, strict=True):
+            where = words.place(node.site) if node.module in name else node.module
+            yield f"{name}, {where}" if names.count(name) > 1 else name, slot
+
+    def _saved_lane(self, name: str, slot: Slot) -> Lane:
         node, saved, marks = self._graph.nodes[slot[0]], self._saved(slot), self._landmarks
         box, key = self._scene.box_of[node.id], slot_id(slot)
         version = "" if saved.saved_version is None else f" v{saved.saved_version}"
@@ -99,7 +110,7 @@ class Lanes:
             stops.append(Stop(self._at(marks.needed[box]), "needed", "needed"))
         elif self._subject.stopped_at is not None and marks.needed:
             stops.append(Stop(len(self._moments), "needed", "needed later"))
-        return _lane(words.full_name(self._graph, node, saved), stops, broken)
+        return _lane(name, stops, broken)
 
     def _marked(self, finding: Finding) -> list[tuple[str, Node | None]]:
         """A victim that has no node is known by its name alone."""

@@ -33,6 +33,7 @@ class _Replay:
         slots = [row.slot for box in self.spine for row in box.rows if row.slot]
         self.slots = {slot: self.graph.nodes[slot[0]].saved[slot[1]] for slot in slots}
         self.landmarks = Landmarks()
+        self.times: dict[str, float] = {}
 
     def timeline(self) -> Timeline:
         timed = [*self._forward(), *self._writes(), *self._earlier_backwards(), *self._unplaced()]
@@ -61,7 +62,7 @@ class _Replay:
             fed = [link.tail for link in self.scene.links.values() if link.head == box.id]
             inputs = [tail for tail in fed if self.scene.boxes[tail].kind in ("leaf", "value")]
             moment = Moment("forward", text, box.site, (box.id, *inputs), reads=reads)
-            self.landmarks.made[box.id] = moment
+            self.landmarks.made[box.id], self.times[box.id] = moment, time
             yield time, moment
 
     def _writes(self) -> Iterator[Timed]:
@@ -80,8 +81,10 @@ class _Replay:
                 if harmless > _MOST_HARMLESS_WRITES or not moment.reads:
                     continue
             self.landmarks.written.update(dict.fromkeys(group, moment))
-            # An in-place op is a node and a write at once. The node is shown first.
-            yield _time((culpable or list(group.values()))[-1]) + 0.5, moment
+            # An in-place op is a node and a write at once, and a checkpoint's node is made after
+            # the writes inside it. The node that saved is shown first.
+            savers = [self.times[box] for box in moment.breaks if box in self.times]
+            yield max([_time((culpable or list(group.values()))[-1]), *savers]) + 0.5, moment
 
     def _write(self, group: dict[int, Write]) -> Moment:
         latest = {write.storage: write for write in group.values()}

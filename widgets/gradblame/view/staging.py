@@ -17,7 +17,8 @@ from gradblame.view.subject import Subject
 
 MOST_LEAVES = 4
 MOST_SAVED = 24
-"""One call of a whole LSTM saves thousands. The inspector lists on from here."""
+"""One call of a whole LSTM saves thousands. Such a box has a summary, and the inspector a list."""
+_SUMMARY_ROWS = 8
 MOST_BRANCHES = 6
 _BRANCH = "+"
 _LONGEST_TITLE = 28
@@ -90,10 +91,7 @@ def _call_box(subject: Subject, call: int) -> Box:
         for index, one in enumerate(graph.nodes[node].saved)
     ]
     if len(saved) > MOST_SAVED:
-        saved.sort(key=lambda row: (row.slot not in subject.shown, not row.broken))
-        rest = saved[MOST_SAVED - 1 :]
-        broken = f"{sum(row.broken for row in rest) or 'none'} broken"
-        saved[MOST_SAVED - 1 :] = [Row(f"and {len(rest):,} more: click to list", broken)]
+        saved = _summarised(subject, saved)
     main = next((graph.nodes[node] for node in nodes[::-1] if graph.nodes[node].saved), head)
     module = "" if head.module in subject.containers else words.path_tail(head.module, 14)
     title = words.node_title(head, module)
@@ -107,6 +105,17 @@ def _call_box(subject: Subject, call: int) -> Box:
         where = _elsewhere(subject, site) + words.place(site) if site else ""
         rows.append(Row("backward stopped here", where, "stop"))
     return Box(f"call-{call}", "call", rows, nodes, head.site)
+
+
+def _summarised(subject: Subject, saved: list[Row]) -> list[Row]:
+    """A few different rows, broken ones first, and a count of the rest."""
+    distinct: dict[tuple[str, str], Row] = {}
+    for row in sorted(saved, key=lambda row: (row.slot not in subject.shown, not row.broken)):
+        distinct.setdefault((row.name, row.remark), row)
+    kept = list(distinct.values())[:_SUMMARY_ROWS]
+    broken = sum(row.broken for row in saved) - sum(row.broken for row in kept)
+    more = f"and {len(saved) - len(kept):,} more: click to list"
+    return [*kept, Row(more, f"{broken:,} broken" if broken else "none broken")]
 
 
 def _fold_box(subject: Subject, span: Span, branch: list[int], box_id: str) -> Box:
