@@ -107,6 +107,19 @@ def test_an_edit_tags_what_came_went_and_was_mended():
     assert {tag for _, tag in tagged(before)} == {"gone"}
 
 
+def test_against_an_unwatched_run_the_same_ops_are_not_called_new():
+    model = torch.nn.Sequential(torch.nn.Tanh(), torch.nn.ReLU(inplace=True))
+    loss = model(torch.ones(2, requires_grad=True)).sum()
+    edited = diagnose("""\
+import torch
+model = torch.nn.Sequential(torch.nn.Tanh(), torch.nn.ReLU())
+loss = model(torch.ones(2, requires_grad=True)).sum()
+loss.backward()
+""")
+    before, [after] = compare(subjects_of(explain_tensor(loss))[0], edited)
+    assert (tagged(before), tagged(after)) == (set(), {("TanhBackward0", "mended")})
+
+
 def test_after_an_edit_the_same_loss_is_shown_first():
     _, [after, *others] = compare(subjects_of(case(DDPG))[0], case(DDPG, "fixed.py"))
     assert after.graph.nodes[after.graph.roots[0]].output.name == "actor_loss"

@@ -53,7 +53,8 @@ def test_an_untrusted_lesson_shows_its_graph(lab, page):
     shutil.copy(LESSON, lab.folder)
     lab.open(page, LESSON.name)
     assert "saved v1 · now v2" in picture_on(page)
-    assert not page.evaluate("jupyterapp.shell.currentWidget.model.cells.get(1).trusted")
+    cells = "[...jupyterapp.shell.currentWidget.model.cells]"
+    assert not page.evaluate(f"{cells}.some((cell) => cell.outputs?.length && cell.trusted)")
 
 
 def test_a_notebook_saved_with_live_widgets_shows_the_picture_elsewhere(

@@ -61,6 +61,11 @@ def _role(node: Node) -> Hashable:
     return node.op, node.module, words.tensor_name(node.output) if node.is_leaf else ""
 
 
+def _bare_role(node: Node) -> Hashable:
+    """All that is known of a node that nobody watched: it has no module and no line."""
+    return node.op, words.tensor_name(node.output) if node.is_leaf else ""
+
+
 def _role_and_line(subject: Subject) -> Callable[[Node], Hashable]:
     lines = {source.file: source.text.split("\n") for source in subject.diagnosis.sources}
 
@@ -76,7 +81,8 @@ def _match(before: Subject, after: Subject) -> tuple[dict[int, int], set[int]]:
     """Pairs of ids, and the ops of edited lines. Nodes of unchanged lines pair up first."""
     pairs: dict[int, int] = {}
     taken: set[int] = set()
-    for old_key, new_key in ((_role_and_line(before), _role_and_line(after)), (_role, _role)):
+    rounds = [(_role_and_line(before), _role_and_line(after)), (_role, _role)]
+    for old_key, new_key in rounds if before.watched else [(_bare_role, _bare_role)]:
         taken = set(pairs.values())
         free: dict[Hashable, list[int]] = {}
         for node in after.graph.nodes:
@@ -85,4 +91,4 @@ def _match(before: Subject, after: Subject) -> tuple[dict[int, int], set[int]]:
         for node in reversed(before.graph.nodes):
             if node.id not in pairs and (twins := free.get(old_key(node))):
                 pairs[node.id] = twins.pop()
-    return pairs, set(pairs.values()) - taken
+    return pairs, set(pairs.values()) - taken if before.watched else set()

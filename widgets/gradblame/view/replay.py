@@ -44,8 +44,7 @@ class _Replay:
         if outcome := self._outcome():
             self.landmarks.outcome = outcome
             moments.append(outcome)
-        ops = [node for node in self.graph.nodes if not node.is_leaf]
-        watched = not ops or any(node.time is not None for node in ops)
+        watched = self.subject.watched
         note = "" if watched else "Nobody watched this run: the order is read from the graph."
         lanes, left_out = Lanes(self.subject, self.scene, moments, self.landmarks).all()
         return Timeline(tuple(moments), lanes, note, left_out)

@@ -39,6 +39,11 @@ class Subject:
         return Folder(self.calls, self.pins)
 
     @cached_property
+    def watched(self) -> bool:
+        ops = [node for node in self.graph.nodes if not node.is_leaf]
+        return not ops or any(node.time is not None for node in ops)
+
+    @cached_property
     def containers(self) -> set[str]:
         """The modules that hold other modules."""
         paths = {node.module for node in self.graph.nodes}

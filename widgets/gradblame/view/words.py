@@ -90,9 +90,8 @@ def full_name(graph: Graph, node: Node, saved: Saved) -> str:
     """For a list, where "input of linear" would not say which."""
     if saved.slot == "result" and node.output and node.output.name and not saved.tensor:
         return node.output.name  # a freed value has lost its own name
-    name = value_name(graph, node, saved)
-    unnamed = name != saved_name(graph, saved)
-    return f"{name} in {node.module}" if unnamed and node.module else name
+    name = saved_name(graph, saved)
+    return f"{name[4:]} of {node.module or call_name(node)}" if name.startswith("its ") else name
 
 
 def versions(saved_version: int | None, version: int | None) -> str:
