@@ -50,3 +50,56 @@ def test_a_second_fault_is_reported_for_the_next_fix():
     assert judgement.verdict == "failing"
     assert [finding.blame.line for finding in judgement.diagnosis.findings] == [7]
     assert judged(text, FIX | {"mul_": "mul"}).verdict == "verified"
+
+
+def test_retaining_a_value_from_before_the_step_is_masked():
+    check(
+        """
+        log_scale = nn.Parameter(torch.zeros(1))
+        optimizer = torch.optim.SGD([log_scale], lr=0.1)
+        scale = log_scale.exp()
+        for _ in range(3):
+            optimizer.zero_grad()
+            (scale * torch.randn(1)).square().backward()
+            optimizer.step()
+        """,
+        ({"backward()": "backward(retain_graph=True)"}, "masked.*never sees it"),
+        ({"(scale *": "(log_scale.exp() *"}, "changed"),
+    )
+
+
+def test_scaling_an_input_out_of_sight_changes_its_slope():
+    check(
+        """
+        net = nn.Sequential(nn.Linear(1, 3), nn.Tanh())
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        def solution(x):
+            x /= 4
+            return net(x)
+        points = torch.rand(5, 1, requires_grad=True)
+        (slope,) = torch.autograd.grad(solution(points).sum(), points, create_graph=True)
+        slope.square().sum().backward()
+        optimizer.step()
+        """,
+        ({"x /= 4": "x = x / 4"}, "verified"),
+        ({"x /= 4": "x.data /= 4"}, "changed"),
+    )
+
+
+def test_weights_adapted_for_one_pass_are_no_update():
+    restore, backward = "net.load_state_dict(start)", "query.backward()"
+    check(
+        f"""
+        net = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 1))
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        for _ in range(2):
+            start = {{name: weight.clone() for name, weight in net.state_dict().items()}}
+            (slope,) = torch.autograd.grad(net(torch.randn(2)), net[1].weight)
+            net[1].weight.detach().sub_(0.1 * slope)
+            query = net(torch.randn(2)).square()
+            optimizer.zero_grad()
+            {restore}; {backward}
+            optimizer.step()
+        """,
+        ({f"{restore}; {backward}": f"{backward}; {restore}"}, "verified"),
+    )

@@ -144,5 +144,6 @@ def _diagnosis(found: Iterable[Found], diagnoser: Diagnoser, sources: Sources) -
         notes=tuple(diagnoser.notes),
         backward_calls=diagnoser.backward_calls,
         steps=diagnoser.steps,
+        old_graph=diagnoser.old_graph,
         torch_version=private.TORCH_VERSION,
     )

@@ -20,6 +20,7 @@ from gradblame.model import events
 from gradblame.model.finding import Finding
 from gradblame.model.graph import Graph
 from gradblame.model.messages import INTERIOR, kind_of
+from gradblame.model.site import Site
 
 Key = tuple[str, tuple[str, int] | None]
 
@@ -40,6 +41,7 @@ class Diagnoser:
         """Of the backward calls that had no fault."""
         self.notes: dict[str, None] = {}
         self.steps = 0
+        self.old_graph: Site | None = None
 
     @property
     def backward_calls(self) -> int:
@@ -98,6 +100,13 @@ class Diagnoser:
         found = [*self._raised(event), *silent_overwrites(event)]
         self.add([*found, *self._cuts.after_backward(event)])
         self._accounts.deposit(event)
+        if event.old_graph is not None:
+            self.old_graph = event.old_graph
+            note = (
+                f"The result of {event.old_graph} is reused after its parameter was updated: "
+                "`retain_graph=True` keeps the old value, and does not compute it again."
+            )
+            self.notes[note] = None
         if event.snapshot is not None and not found and not event.error:
             self.graphs.append(event.snapshot.graph)
 

@@ -20,6 +20,8 @@ class Diagnosis(Struct, frozen=True):
     backward_calls: int = 0
     steps: int = 0
     torch_version: str = ""
+    old_graph: Site | None = None
+    """An operation whose result, from before a step of its parameter, a later iteration reuses."""
 
     def text_of(self, file: str) -> str | None:
         return next((source.text for source in self.sources if source.file == file), None)

@@ -63,6 +63,8 @@ class BackwardEnded(Struct, frozen=True):
     cuts: tuple[Cut, ...] | None = None
     """The cuts whose values reached the loss. None where cuts are not traced."""
     dead_terms: tuple[DeadTerm, ...] = ()
+    old_graph: Site | None = None
+    """As in `Diagnosis`."""
 
 
 class WriteRefused(Struct, frozen=True):

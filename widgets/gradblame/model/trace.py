@@ -103,6 +103,8 @@ class Refusal(Struct, frozen=True):
     """Under `no_grad` it would, unless the target turns out to be trained."""
     sources: tuple[int, ...] = ()
     """The tensors in an optimizer from which the written value was computed."""
+    only_scales: bool = False
+    """As `x /= 4` does. Whether its derivative should count is the author's to say."""
 
 
 class Trace(Struct, frozen=True):

@@ -4,27 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
 
 from gradblame.model.events import BackwardEnded, Cut, DeadTerm, Snapshot
+from gradblame.model.graph import is_view_op
 from gradblame.model.messages import kind_of
+from gradblame.model.site import Site
 from gradblame.record import private
 from gradblame.record.cuts import Cuts
-from gradblame.record.history import NOWHERE, Origin
+from gradblame.record.history import COMPILED_NOTE, NOWHERE, Origin
 from gradblame.record.hooked import Guard, HookedSaves
 from gradblame.record.leaves import Leaves
+from gradblame.record.names import running_frames
 from gradblame.record.private import Node
+from gradblame.record.refusals import refusal
 from gradblame.record.scene import Scene, picture
 from gradblame.record.silent import SilentCheck
-from gradblame.record.slots import Slots, needed_for, node_of, read_slots, walk
+from gradblame.record.slots import (
+    Slots,
+    children_of,
+    is_leaf,
+    needed_for,
+    node_of,
+    read_slots,
+    walk,
+)
 from gradblame.record.stacks import Place
 from gradblame.record.state import State
 from gradblame.record.tensor_map import tensors_in
 
 MOST_HEALTHY_GRAPHS = 6
 _MOST_LINES = 2000
+_name = attrgetter("__class__.__name__")
 
 
 class Request(NamedTuple):
@@ -90,6 +104,8 @@ class Backwards:
         nodes = walk(roots)
         if not state.history.on_own_thread:
             state.history.tag(nodes, NOWHERE)
+        if origin.place not in self._last_run and private.COMPILED_NODE in map(_name, nodes):
+            state.note(COMPILED_NOTE.format("`torch.compile`"))
         running = needed_for(nodes, request.inputs) if request.inputs else nodes
         sequences = list(map(private.sequence_of, running))
         leaves = []
@@ -102,7 +118,7 @@ class Backwards:
         run = Run(request, scene, running, sequences, leaves, wants_picture)
         doubtful = bool(sequences) and min(sequences) < state.doubtful_below
         if wants_picture or doubtful or state.backward_depth:
-            scene.slots = read_slots(running, state)
+            scene.slots = read_slots(running, state, gently=True)
             run.silent = SilentCheck(state, self._guard)
             run.silent.arm(scene.slots, self._recomputed_time())
         if state.deep and not state.backward_depth:
@@ -117,6 +133,8 @@ class Backwards:
         if run.silent is not None:
             run.silent.disarm()
         message = self._new_message(error)
+        if kind_of(message) == "view-write":
+            self._report_saved_view(run, message)
         snapshot = self._snapshot(run, message)
         if not request.keep_graph and not nested:
             state.history.add_freeing(place, time, self._freed(run) if error else run.sequences)
@@ -147,8 +165,31 @@ class Backwards:
                 bool(losses) and all(loss.is_leaf for loss in losses),
                 run.cuts,
                 run.dead_terms,
+                self._old_graph(run, previous) if run.scene.slots and not error else None,
             )
         )
+
+    def _report_saved_view(self, run: Run, message: str) -> None:
+        """Backward is the first to use a view since its base was written."""
+        saved = [held for node in reversed(run.running) for _, held, _ in private.saved_slots(node)]
+        place, views = run.scene.origin.place, tensors_in(saved)
+        event = refusal(self._state, self._leaves, message, place, running_frames(), views, [], "")
+        self._state.emit(event)
+
+    def _old_graph(self, run: Run, previous: int | None) -> Site | None:
+        state = self._state
+        if previous is None or not (state.deep and run.request.keep_graph and run.leaves):
+            return None
+        if any((state.history.origin_of(root).time or 0) < previous for root in run.scene.roots):
+            return None  # losses that were all made first, and are now taken in turn
+        for node in run.running:
+            place, time = state.history.origin_of(node)
+            if time is not None and time < previous and not is_view_op(node.name()):
+                inputs = (child.variable for child in children_of(node) if is_leaf(child))
+                memories = filter(None, map(state.memories.of, inputs))
+                if any(write.follows(time) for memory in memories for write in memory.writes):
+                    return state.stacks.site(place)
+        return None
 
     def _new_message(self, error: BaseException | None) -> str:
         """Empty for an error that a nested call has already reported."""

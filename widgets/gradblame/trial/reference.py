@@ -34,8 +34,9 @@ class Reference:
         self._is_honest = not any(_starves(r, self.trace) for r in self.trace.refusals)
         if not self._is_honest:
             self.tempting = self.trace
-        elif any(_drops(refusal, self.outcome.trace) for refusal in self.outcome.trace.refusals):
-            self.tempting = None if self.outcome.error else self.outcome.trace
+        elif drops := [refusal for refusal in self.trace.refusals if _drops(refusal, self.trace)]:
+            is_wrong = not all(refusal.only_scales for refusal in drops)
+            self.tempting = self.trace if is_wrong and not self.outcome.error else None
             self.plan = structs.replace(self.plan, lift="keep")
             self.outcome = run(self.plan, False)
 

@@ -45,6 +45,12 @@ class _Case:
     def verdict(self) -> tuple[Verdict, str]:
         if self._edit.findings:
             return "masked", self._standing_finding()
+        old_graph = self._edit.diagnosis.old_graph if self._edit.diagnosis else None
+        if old_graph and self._reference.is_of("freed-graph"):
+            return self._masked(
+                f"every iteration reuses the result of {old_graph}, which was computed before its "
+                "parameter was updated. That parameter moves, and the forward pass never sees it"
+            )
         if self._matches_tempting_fix():
             return self._masked(
                 "autograd no longer sees the write, so the gradient that should pass through it "

@@ -57,6 +57,14 @@ class Ledger:
             self.entries.append(entry)
         return entry
 
+    def hand_over(self, leaf: Tensor, stand_in: Tensor) -> None:
+        """From now on the stand-in keeps the leaf's history, under the leaf's name."""
+        entry = self.track(leaf)
+        if not entry.history.name:
+            self.networks.name([(leaf, entry.history)], True)
+        self._live.discard(leaf)
+        self._live.set(stand_in, entry)
+
     def is_trained(self, tensor: Tensor) -> bool:
         entry = self.track(tensor)
         return entry.optimizer is not None or bool(entry.history.applied)
@@ -78,7 +86,10 @@ class Ledger:
         if unnamed := [(tensor, history) for tensor, history in known if not history.name]:
             self.networks.name(unnamed, running)
         for tensor, entry in live:
-            if id(tensor) in is_due or entry.last_read or not entry.history.stepped:
+            # As in meta-learning, where `autograd.grad` adapts the weights for one pass.
+            adapting = entry.optimizer and entry.last_read and not entry.held
+            by_hand = entry.last_read or not entry.history.stepped
+            if id(tensor) in is_due or (by_hand and not adapting):
                 self._note_update_by_hand(tensor, entry)
             if entry.left and not self._still_holds(tensor, entry.left):
                 entry.history.left.append(entry.left)

@@ -19,6 +19,8 @@ from gradblame.record.tensor_map import TensorMap, tensors_in
 _LEAF_WRITE = re.compile(r"leaf Variable that requires grad is being used in an in-place")
 _VIEW_WRITE = re.compile(r"(is a view|view was created in \w+ mode) and is being modified inplace")
 _STALE_VIEW = re.compile(r"its base or another view of its base has been modified inplace")
+# Their result depends on the old value, with a derivative other than 1.
+_HAVE_A_SLOPE = ("mul", "div", "pow", "neg", "exp", "log", "sqrt", "abs", "tanh", "sigmoid", "relu")
 _CHECKPOINT_OPTIONS = (
     "use_reentrant context_fn determinism_check debug early_stop preserve_rng_state"
 )
@@ -50,7 +52,7 @@ class Lift:
             if self._landing in ("copy", "skip") and not _STALE_VIEW.search(message):
                 return self._elsewhere(func, args, kwargs)
             with unobserved():
-                allowed = self._allow(message, tensors)
+                allowed = self._allow(message, tensors, getattr(func, "__name__", ""))
             if not allowed:
                 with torch.no_grad():
                     return func(*args, **kwargs)
@@ -67,7 +69,7 @@ class Lift:
         options = _CHECKPOINT_OPTIONS.split()
         return function(*args, **{key: kwargs[key] for key in kwargs if key not in options})
 
-    def _allow(self, message: str, tensors: list[Tensor]) -> bool:
+    def _allow(self, message: str, tensors: list[Tensor], name: str) -> bool:
         """Prepare for the write to be recorded by autograd. False: it lands under `no_grad`."""
         for tensor in tensors:
             private.allow_rebase(tensor)
@@ -75,26 +77,27 @@ class Lift:
             return True
         target, base = tensors[0], private.base_of(tensors[0])
         if base.is_leaf and base.requires_grad:
-            return self._allow_leaf(base, tensors[1:])
+            return self._allow_leaf(base, tensors[1:], name.strip("_") in _HAVE_A_SLOPE)
         self.refusals.append(Refusal(self._ledger.calls, None, drops_gradient=True))
         if private.is_view_of_function(target):
             private.become(target, target.clone())
         return self._keep
 
-    def _allow_leaf(self, leaf: Tensor, values: list[Tensor]) -> bool:
+    def _allow_leaf(self, leaf: Tensor, values: list[Tensor], has_slope: bool) -> bool:
         entry = self._ledger.track(leaf)
         entry.history.refused = True
         is_parameter = isinstance(leaf, nn.Parameter) or self._ledger.is_trained(leaf)
         # `x[0] += 1` ends by writing x[0] to itself, which carries nothing new.
         carries = any(v.requires_grad and private.base_of(v) is not leaf for v in values)
-        drops = carries and not is_parameter
+        drops = (carries or has_slope) and not is_parameter
         sources = [self._ledger.track(source) for source in leaves_under(values)]
         owned = tuple(other.index for other in sources if other.optimizer and other is not entry)
-        self.refusals.append(Refusal(self._ledger.calls, entry.index, drops, owned))
+        refusal = Refusal(self._ledger.calls, entry.index, drops, owned, only_scales=not carries)
+        self.refusals.append(refusal)
         if drops and self._keep:
             stand_in = leaf.detach().clone().requires_grad_()
             self.stand_ins.set(leaf, stand_in)
-            self._ledger.track(stand_in).history.refused = True
+            self._ledger.hand_over(leaf, stand_in)
             leaf.requires_grad_(False).copy_(stand_in)
             return True
         return False

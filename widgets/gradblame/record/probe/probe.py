@@ -116,6 +116,9 @@ class Probe(TorchFunctionMode):
     ) -> Any:
         if in_functorch():
             return run(roots, seeds, retain, *rest, **kw)
+        if self._lift:
+            stand_ins = self._lift.stand_ins.by_id
+            rest = (rest[0], tuple(stand_ins.get(id(given), given) for given in rest[1]), *rest[2:])
         inputs = [tensor for tensor in rest[1] if isinstance(tensor, Tensor)]
         outermost, accumulates = self._depth == 0, kw["accumulate_grad"]
         self._before_backward(roots, inputs, outermost, accumulates)
