@@ -9,6 +9,9 @@ import torch
 
 from support.watched import run
 
+HAS_SCRIPT = pytest.mark.skipif(
+    not hasattr(torch.jit, "script"), reason="this torch has no TorchScript"
+)
 TRAINING = """
 net = nn.Sequential(nn.Linear(3, 3), nn.ReLU(inplace=True), nn.Linear(3, 1))
 opt = torch.optim.SGD(net.parameters(), lr=0.1)
@@ -32,8 +35,8 @@ late.backward()
     ("compiled", "named"),
     [
         ("torch.compile(net, backend='aot_eager', fullgraph=True)", "torch.compile"),
-        ("torch.jit.script(net)", "TorchScript"),
-        ("torch.jit.trace(net, torch.ones(2, 3))", "TorchScript"),
+        pytest.param("torch.jit.script(net)", "TorchScript", marks=HAS_SCRIPT),
+        pytest.param("torch.jit.trace(net, torch.ones(2, 3))", "TorchScript", marks=HAS_SCRIPT),
     ],
 )
 def test_compiled_code_counts_as_one_call(compiled, named):
@@ -44,7 +47,9 @@ def test_compiled_code_counts_as_one_call(compiled, named):
     assert named in healthy.diagnosis.notes[0]
     faulty = run(text + LATE_BACKWARD)
     (finding,) = faulty.findings
-    assert (finding.saved.line, finding.blame.line) == (faulty.line("saved"), faulty.line("blame"))
+    assert finding.blame.line == faulty.line("blame")
+    hides_its_calls = named == "torch.compile" and torch.__version__ >= "2.14"
+    assert (hides_its_calls and finding.saved is None) or finding.saved.line == faulty.line("saved")
 
 
 def test_a_compiled_step_with_graph_breaks_compiles_nothing_of_ours():
@@ -166,7 +171,9 @@ def test_ddp_broadcasts_its_buffers_between_two_forward_passes(tmp_path):
         subprocess.Popen([*command, str(rank), tmp_path / "store"], stdout=subprocess.PIPE)
         for rank in range(2)
     ]
-    first, second = (json.loads(rank.communicate(timeout=300)[0]) for rank in ranks)
+    first, second = (
+        json.loads(rank.communicate(timeout=300)[0].splitlines()[-1]) for rank in ranks
+    )
     raised = [["overwritten", "broadcast", 19, "module.running_mean"]]
     assert first["versions move"] == second["versions move"] == raised
     # Recent releases put the versions back. That is harmless for batch norm, and for rank 0.

@@ -8,10 +8,10 @@ from array import array
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable
-from types import FrameType
 from typing import Any, NamedTuple
 
 from gradblame.record import private
+from gradblame.record.functions import function_of, running_functions
 from gradblame.record.private import Node
 from gradblame.record.stacks import UNKNOWN, Place, Stacks
 
@@ -83,19 +83,18 @@ class History:
         """Account for nodes that were made out of sight: by a custom Function, or unknown."""
         if sequence <= self.end or threading.get_ident() != self.thread:
             return
-        applies = _running_functions()
-        if not applies or sequence - 1 > self.end:
-            self.end = sequence - 1 if applies else sequence
+        forwards = running_functions(sys._getframe(1))
+        if not forwards or sequence - 1 > self.end:
+            self.end = sequence - 1 if forwards else sequence
             self._append(UNKNOWN)
-        if applies:
+        if forwards:
             self.end = sequence
-            name = applies[0].f_locals["cls"].__name__
+            name = function_of(forwards[0].f_code)
             if name == "CompiledFunction":
                 name = "torch.compile"
-                self._note(COMPILED_NOTE.format("`torch.compile`"))
-            place = self.stacks.here(name, frame=applies[0].f_back)
+            place = self.stacks.here(name, frame=forwards[0].f_back)
             time = self._append(place)
-            if len(applies) == 1:
+            if len(forwards) == 1:
                 self.function_time, self.function_place = time, place
 
     def _append(self, place: Place) -> int:
@@ -164,13 +163,3 @@ class History:
         for freeing in reversed(self._freeings):
             found.update(dict.fromkeys(sequences.intersection(freeing.sequences), freeing))
         return found
-
-
-def _running_functions() -> list[FrameType]:
-    frames = []
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None:
-        if frame.f_code is private.FUNCTION_APPLY:
-            frames.append(frame)
-        frame = frame.f_back
-    return frames

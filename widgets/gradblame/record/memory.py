@@ -95,7 +95,8 @@ class Memory:
 
     def add(self, write: WriteRecord) -> None:
         last = self.writes[-1] if self.writes else None
-        if last and last.counter == write.counter and last.version_after > write.version_before:
+        same_counter = last and last.counter == write.counter and not write.unseen
+        if last and same_counter and last.version_after > write.version_before:
             last.version_after = last.version_before  # somebody has set the counter back since
         self.writes.append(write)
         if len(self.writes) > MOST_WRITES:

@@ -17,6 +17,7 @@ Node = Any  # torch's own Node type lacks the saved values and `variable`
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OLDEST_TORCH = (2, 10)
+COMPILED_NODE = "CompiledFunctionBackward"
 ATTRIBUTE = "ctx."
 TORCH_VERSION = str(torch.__version__)
 
@@ -63,7 +64,6 @@ LeafNode: Any = need("_C._functions.AccumulateGrad")
 CustomNode: Any = need("autograd.function.BackwardCFunction")
 OPERATOR_TYPES: tuple[type, ...] = (need("_ops.OperatorBase"), need("_ops.OpOverloadPacket"))
 MODULE_CALL: CodeType = need("nn.Module._wrapped_call_impl.__code__")
-FUNCTION_APPLY: CodeType = need("autograd.Function.apply.__code__")
 OPTIMIZER_STEP: CodeType = need("optim.Optimizer.profile_hook_step")(lambda: None).__code__
 
 # Where to patch, as (owner, attribute).

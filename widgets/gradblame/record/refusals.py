@@ -35,7 +35,7 @@ def refusal(
     if earlier:
         targets = [operand for operand in operands if _node(operand) is False]
     target = next((t for t in targets if t.requires_grad), targets[0] if targets else None)
-    values = [operand for operand in operands if operand is not target and operand.requires_grad]
+    values = [t for t in operands if t is not target and t.requires_grad and not earlier]
     base = None if target is None else private.base_of(target)
     owner = target if base is None else base
     # A view that may not be rebased cannot always name its node, but its base can.

@@ -61,6 +61,8 @@ class SilentCheck:
         if saved_at is None and not history.predates(node):
             return
         later = [w for w in writes if w.follows(saved_at) and w.function_time != saved_at]
+        if slot.saved_version is not None and any(_is_noticed(write, slot) for write in later):
+            return
         if recomputes is not None:
             later += [w for w in writes if w.cause in ("step", "fused") and w.follows(recomputes)]
         tensor = _content(node, slot) if later else None
@@ -125,6 +127,13 @@ class SilentCheck:
             slot.state, slot.write = "silent-overwrite", write
             slot.hooked = self._state.backward_depth > 1 and not write.unseen
             self.confirmed = True
+
+
+def _is_noticed(write: WriteRecord, slot: Slot) -> bool:
+    """It moved this tensor's own version for good, so PyTorch is about to raise."""
+    facts = slot.facts
+    own = facts is not None and write.counter == facts.counter and write.rebound is None
+    return own and facts is not None and write.version_before < write.version_after == facts.version
 
 
 def _content(node: Node, slot: Slot) -> torch.Tensor | None:

@@ -127,10 +127,14 @@ def needed_for(nodes: list[Node], inputs: Sequence[Any]) -> list[Node]:
     return [node for node in nodes if node in needed]
 
 
-def read_slots(nodes: Iterable[Node], state: State) -> Slots:
+def read_slots(nodes: Iterable[Node], state: State, gently: bool = False) -> Slots:
+    """`gently` takes every version on trust, and is for a graph that backward has yet to run.
+
+    Unpacking a stale view rebuilds its `grad_fn`, which can change PyTorch's own message.
+    """
     found: Slots = {}
     for node in nodes:
-        read = [_read(node, *saved, state) for saved in private.saved_slots(node)]
+        read = [_read(node, *saved, state, gently) for saved in private.saved_slots(node)]
         for name, kept in private.kept_attributes(node):
             read.append(Slot(name, "ok", facts := Facts.of(kept, state), None, facts.version))
         if slots := [slot for slot in read if slot is not None]:
@@ -138,12 +142,14 @@ def read_slots(nodes: Iterable[Node], state: State) -> Slots:
     return found
 
 
-def _read(node: Node, name: str, content: Any, packed: bool, state: State) -> Slot | None:
+def _read(
+    node: Node, name: str, content: Any, packed: bool, state: State, gently: bool
+) -> Slot | None:
     if packed:  # unpacking would run the user's hook, or a checkpoint's recomputation
         slot = content.slot if isinstance(content, Packed) else Slot(name, "hidden")
         slot.name = name
         return slot
-    error = private.unpack_error(node, name)
+    error = "" if gently and content is not None else private.unpack_error(node, name)
     if content is None:
         return Slot(name, "freed") if kind_of(error) == "freed-graph" else None
     facts = Facts.of(content, state)
@@ -152,6 +158,8 @@ def _read(node: Node, name: str, content: Any, packed: bool, state: State) -> Sl
         slot = Slot(name, "overwritten", facts, complaint.saved_version, facts.version)
         slot.blame(state.history.origin_of(node).time)
         return slot
-    maker = content.grad_fn if not error else None
+    writes = facts.memory.writes if gently and facts.memory else None
+    rewritten = writes and writes[-1].follows(state.history.origin_of(node).time)
+    maker = None if error or rewritten else private.grad_fn_of(content)
     source = None if maker is None else private.sequence_of(maker)
     return Slot(name, "ok", facts, facts.version, facts.version, source)

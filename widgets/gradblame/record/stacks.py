@@ -9,10 +9,11 @@ from types import CodeType, FrameType
 from typing import Any
 
 from msgspec.structs import replace
-from torch import nn
+from torch import is_grad_enabled, nn
 
 from gradblame.model.site import Site
 from gradblame.record import private
+from gradblame.record.functions import running_functions
 from gradblame.record.sources import OWNERS, Owner, Sources, path_in_package
 from gradblame.record.syntax import Span, Syntax
 
@@ -23,7 +24,7 @@ _MOST_PLACES = 20_000
 _MOST_CALLERS = 12
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
 _USER, _PACKAGE = Owner.USER, Owner.PACKAGE
-_MODULE_CALL, _FUNCTION_APPLY = private.MODULE_CALL, private.FUNCTION_APPLY
+_MODULE_CALL = private.MODULE_CALL
 
 
 class Place:
@@ -68,7 +69,8 @@ class Stacks:
         found: list[Any] = []
         key: list[Any] = [call]
         module = library = None
-        below = in_function = False
+        below = False
+        in_function = whole and not is_grad_enabled() and bool(running_functions(frame))
         while frame is not None:
             code = frame.f_code
             if code is _MODULE_CALL:
@@ -81,8 +83,6 @@ class Stacks:
                 key += (id(code), frame.f_lasti)
                 if code.co_name == "<module>" or (module is not None and not whole):
                     break
-            elif code is _FUNCTION_APPLY:
-                in_function = True
             elif owner is _PACKAGE:
                 if not found and library is None:
                     library = (code, frame.f_lasti)
