@@ -101,8 +101,12 @@ def test_the_planted_write_is_blamed(lines, data, deep):
     assert blamed == [watched.line("planted")] * (kind_of(str(watched.error)) == "overwritten")
 
 
+# An op that blocks or cancels gradient could hide a wrong value on its way to the leaves.
+SMOOTH = [op for op in OPS if not re.search("maximum|relu|softmax", op)]
+
+
 @thorough
-@given(programs(UNSEEN[:2], [op for op in OPS if "maximum" not in op]))
+@given(programs(UNSEEN[:2], SMOOTH))
 def test_a_silent_overwrite_is_reported_when_it_changes_the_gradient(lines):
     text = "\n".join(lines)
     watched = run(text)

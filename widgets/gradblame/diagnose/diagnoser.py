@@ -22,6 +22,8 @@ from gradblame.model.graph import Graph
 from gradblame.model.messages import INTERIOR, kind_of
 from gradblame.model.site import Site
 
+_BATCH = 128
+
 Key = tuple[str, tuple[str, int] | None]
 
 
@@ -35,6 +37,7 @@ class Diagnoser:
         self._accounts = Accounts()
         self._cuts = CutGraphs(self._accounts)
         self._strays = StrayGradients(self._accounts)
+        self._waiting: list[events.Event] = []
         self._found: dict[Key, Found] = {}
         self._last_raised: Key | None = None
         self.graphs: list[Graph] = []
@@ -45,9 +48,21 @@ class Diagnoser:
 
     @property
     def backward_calls(self) -> int:
+        self.catch_up()
         return self._accounts.backwards
 
     def __call__(self, event: events.Event) -> None:
+        """In batches: between two of PyTorch's kernels, any code is several times slower."""
+        self._waiting.append(event)
+        if len(self._waiting) >= _BATCH:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for event in waiting:
+            self._take(event)
+
+    def _take(self, event: events.Event) -> None:
         if isinstance(event, events.LeavesChanged):
             self._accounts.change(event)
         elif isinstance(event, events.Stepped):
@@ -71,7 +86,7 @@ class Diagnoser:
                 first = replace(known.finding, count=known.finding.count + 1)
                 self._found[key] = Found(first, known.graph)
             else:
-                finding = replace(finding, after_backwards=self.backward_calls)
+                finding = replace(finding, after_backwards=self._accounts.backwards)
                 self._found[key] = Found(finding, graph)
             if finding.error:
                 self._last_raised = key
@@ -84,6 +99,7 @@ class Diagnoser:
 
     def findings(self) -> list[Found]:
         """Cuts and strays are judged on the whole run so far, so later steps can clear one."""
+        self.catch_up()
         merged = dict(self._found)
         for found in (*self._cuts.findings(), *self._strays.findings()):
             key = key_of(found.finding)

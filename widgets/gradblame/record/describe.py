@@ -44,6 +44,7 @@ class Describer:
         nodes: list[private.Node],
         key_of: Callable[[torch.Tensor], int],
     ) -> None:
+        state.memories.catch_up()
         self._state, self._names, self._key_of = state, names, key_of
         self.origins = {node: state.history.origin_of(node) for node in nodes if not is_leaf(node)}
         """A node can be given another origin before the snapshot is taken."""

@@ -92,7 +92,7 @@ class History:
             name = function_of(forwards[0].f_code)
             if name == "CompiledFunction":
                 name = "torch.compile"
-            place = self.stacks.here(name, frame=forwards[0].f_back)
+            place = self.stacks.here(name, forwards[0].f_back)
             time = self._append(place)
             if len(forwards) == 1:
                 self.function_time, self.function_place = time, place

@@ -79,6 +79,7 @@ class HookedSaves:
         slot, facts = packed.slot, packed.slot.facts
         if facts is None or facts.memory is None or not isinstance(tensor, torch.Tensor):
             return
+        self._state.memories.catch_up()
         original = self._state.memories.find(private.storage_of(tensor)) is facts.memory
         # A recomputation replays the writes inside its segment too.
         replayed = is_checkpoint and private.known_version(tensor) > facts.version

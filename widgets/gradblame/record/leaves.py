@@ -36,6 +36,13 @@ class Leaf:
     deposits: int = 0
     writes: int = 0
     named: bool = False
+    pending: int = 0
+    """The backward calls that have added to its gradient since it was cleared."""
+
+    @property
+    def lasts(self) -> bool:
+        """An input that lives for one step is not worth a search for its name."""
+        return self.in_optimizer or self.deposits > 1
 
 
 class Leaves:
@@ -73,47 +80,47 @@ class Leaves:
 
     def note_step(self, tensors: list[torch.Tensor]) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The keys of those that have a gradient to apply, and of those that lack one."""
-        applied, without, cleared, unnamed = [], [], [], []
+        applied, without, cleared, odd = [], [], [], self._state.deep
         for tensor, leaf in zip(tensors, self.note_optimized(tensors), strict=True):
             grad = tensor.grad
             if leaf.filled_at is not None and self._was_cleared(grad, leaf):
                 cleared.append(leaf)
             if grad is not None:
+                odd = odd or leaf.applied or leaf.pending > 1
                 leaf.applied, leaf.grad_was_read = True, False
                 applied.append(leaf.key)
             elif tensor.requires_grad:
                 without.append(leaf.key)
-            if not leaf.named:
-                unnamed.append(tensor)
         self.note_cleared(cleared)
-        self.name(unnamed)
+        if odd or without:
+            self._name_all()
         return tuple(applied), tuple(without)
 
     def note_deposits(self, tensors: Iterable[torch.Tensor], time: int) -> tuple[int, ...]:
-        keys, lasting, known = [], [], self.known.by_id
+        keys, odd, known = [], False, self.known.by_id
         for tensor in tensors:
             if (grad := tensor.grad) is not None:
                 leaf = known.get(id(tensor)) or self.of(tensor)
                 leaf.filled_at, leaf.grad_was_read = time, False
                 leaf.grad_version = private.known_version(grad)
                 leaf.deposits += 1
+                leaf.pending += 1
                 keys.append(leaf.key)
-                # An input that lives for one step is not worth a search for its name.
-                if not leaf.named and leaf.deposits > 1:
-                    lasting.append(tensor)
-        self.name(lasting)
+                odd = odd or (not leaf.in_optimizer and not leaf.named and leaf.lasts)
+        if odd:
+            self._name_all()
         if self._gone:
             gone = tuple(self._gone.pop().key for _ in range(len(self._gone)))
             self._state.emit(LeavesChanged("gone", gone))
         return tuple(keys)
 
-    def name(self, tensors: Iterable[torch.Tensor]) -> None:
-        """Now, because the variables that lead to them may be gone when the report is made."""
-        names = None
-        for tensor in tensors:
-            leaf = self.of(tensor)
+    def _name_all(self) -> None:
+        """At the first sign of a fault: the variables may be gone when the report is made."""
+        if all(leaf.named or not leaf.lasts for leaf in self.known.by_id.values()):
+            return
+        names = Names(running_frames())
+        for tensor, leaf in self.known.items():
             if not leaf.named:
-                names = names or Names(running_frames())
                 leaf.named = True
                 described = plain_tensor(names.of_tensor(tensor), tensor)
                 self._state.emit(LeafNamed(leaf.key, described, isinstance(tensor, nn.Parameter)))
@@ -123,7 +130,7 @@ class Leaves:
 
     def note_cleared(self, leaves: list[Leaf], by_zero_grad: bool = False) -> None:
         for leaf in leaves:
-            leaf.filled_at, leaf.applied = None, False
+            leaf.filled_at, leaf.applied, leaf.pending = None, False, 0
         if leaves or by_zero_grad:
             keys = tuple([leaf.key for leaf in leaves])
             self._state.emit(LeavesChanged("zero_grad" if by_zero_grad else "cleared", keys))

@@ -14,6 +14,7 @@ from gradblame.record import private
 from gradblame.record.stacks import Place
 
 MOST_WRITES = 64
+_STEPS_IN_A_BATCH = 32
 _ANCHOR = np.zeros(1, np.uint8)
 
 
@@ -130,11 +131,41 @@ def merge_runs(writes: list[WriteRecord], apart: frozenset[int] = frozenset()) -
     return runs
 
 
+class StepRecord(NamedTuple):
+    place: Place
+    time: int
+    memories: list[Memory | None]
+    before: list[int]
+    after: list[int]
+
+
 class Memories:
     """Forgets a storage when it is freed, because its address will be used again."""
 
     def __init__(self) -> None:
         self._by_key: dict[int, Memory] = {}
+        self._postponed: list[StepRecord] = []
+
+    def postpone(self, step: StepRecord) -> None:
+        """A healthy run never reads its steps' writes, and they are far cheaper in batches."""
+        self._postponed.append(step)
+        if len(self._postponed) >= _STEPS_IN_A_BATCH:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Call this before reading or adding to any `Memory.writes`."""
+        steps, self._postponed = self._postponed, []
+        for place, time, *columns in steps:
+            for memory, before, after in zip(*columns, strict=True):
+                if memory is not None and before != after:
+                    memory.add(WriteRecord(place, time, before, after, "step"))
+
+    def of_all(self, tensors: list[torch.Tensor]) -> list[Memory | None]:
+        try:
+            storages = map(torch.Tensor.untyped_storage, tensors)
+            return [self._by_key[key] for key in map(private.storage_key, storages)]
+        except (KeyError, RuntimeError):
+            return list(map(self.of, tensors))
 
     def find(self, storage: torch.UntypedStorage | None) -> Memory | None:
         return None if storage is None else self._by_key.get(private.storage_key(storage))
@@ -150,3 +181,4 @@ class Memories:
 
     def clear(self) -> None:
         self._by_key.clear()
+        self._postponed.clear()

@@ -125,6 +125,7 @@ class NumpyAliases:
             at = place()
             time = self._state.history.add(at)
             write = WriteRecord(at, time, 0, 0, "numpy", "NumPy", buffer.region, earlier=earlier)
+            self._state.memories.catch_up()
             buffer.memory.add(write)
             self._state.doubt_graphs()
 

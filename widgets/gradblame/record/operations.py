@@ -76,7 +76,8 @@ class Operations:
                 if sequence == before:
                     history.catch_up(before)
                 else:
-                    history.add(state.stacks.here(call.name, state.deep, sys._getframe(2)), before)
+                    locate = state.stacks.here if state.deep else state.stacks.nearest
+                    history.add(locate(call.name, sys._getframe(2)), before)
             if state.backward_depth and sequence != before and not history.on_own_thread:
                 self._tag(
                     call.name,

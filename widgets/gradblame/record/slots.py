@@ -132,6 +132,7 @@ def read_slots(nodes: Iterable[Node], state: State, gently: bool = False) -> Slo
 
     Unpacking a stale view rebuilds its `grad_fn`, which can change PyTorch's own message.
     """
+    state.memories.catch_up()
     found: Slots = {}
     for node in nodes:
         read = [_read(node, *saved, state, gently) for saved in private.saved_slots(node)]

@@ -55,6 +55,7 @@ class Sources:
     def __init__(self) -> None:
         self._folder = Path.cwd()
         self._files: dict[str, Syntax] = {}
+        self._names: dict[str, str] = {}
         self._texts: dict[str, str] = {}
 
     def syntax(self, filename: str) -> Syntax:
@@ -63,7 +64,9 @@ class Sources:
         return self._files[filename]
 
     def name(self, filename: str) -> str:
-        name = _cell_name(filename) or self._file_name(filename)
+        if filename not in self._names:
+            self._names[filename] = self._file_name(filename)
+        name = _cell_name(filename) or self._names[filename]  # a cell's number changes on a rerun
         self._texts[name] = self.syntax(filename).text
         return name
 

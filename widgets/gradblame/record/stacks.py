@@ -63,43 +63,66 @@ class Stacks:
         self.sources = sources
         self._places: dict[tuple[Any, ...], Place] = {}
 
-    def here(self, call: str, whole: bool = True, frame: FrameType | None = None) -> Place:
-        """The place of the running call. Unless `whole`, only the user's nearest frame."""
+    def here(self, call: str, frame: FrameType | None = None) -> Place:
+        """The place of the running call."""
         frame = frame or sys._getframe(1)
-        found: list[Any] = []
+        found: list[Position] = []
         key: list[Any] = [call]
         module = library = None
         below = False
-        in_function = whole and not is_grad_enabled() and bool(running_functions(frame))
+        in_function = not is_grad_enabled() and bool(running_functions(frame))
         while frame is not None:
             code = frame.f_code
             if code is _MODULE_CALL:
                 if module is None:
                     module, below = frame.f_locals["self"], not found
             elif (owner := OWNERS[code.co_filename]) is _USER:
-                if found and not whole:
-                    break
                 found.append((code, frame.f_lasti))
                 key += (id(code), frame.f_lasti)
-                if code.co_name == "<module>" or (module is not None and not whole):
+                if code.co_name == "<module>":
                     break
-            elif owner is _PACKAGE:
-                if not found and library is None:
-                    library = (code, frame.f_lasti)
-                    key += (None, id(code), frame.f_lasti)
-                elif found and not whole:
-                    break
+            elif owner is _PACKAGE and not found and library is None:
+                library = (code, frame.f_lasti)
+                key += (None, id(code), frame.f_lasti)
             frame = frame.f_back
         key += (id(module), in_function)
         place = self._places.get(tuple(key))
         if place is None or (place.module is not None and place.module() is not module):
-            if len(self._places) > _MOST_PLACES:
-                self._places.clear()
-            place = self._places[tuple(key)] = Place(call, tuple(found))
+            place = self._add(tuple(key), Place(call, tuple(found)), module, below)
             place.library, place.in_function = library, in_function
-            if module is not None:
-                place.module = weakref.ref(module)
-                place.module_below = _describe(module) if below else ""
+        return place
+
+    def nearest(self, call: str, frame: FrameType | None) -> Place:
+        """As `here`, with the user's nearest frame alone. Light watching calls it for every op."""
+        module = None
+        while frame is not None:
+            code = frame.f_code
+            if code is _MODULE_CALL:
+                if module is None:
+                    module = frame.f_locals["self"]
+            elif OWNERS[code.co_filename] is _USER:
+                break
+            frame = frame.f_back
+        else:
+            return UNKNOWN
+        below = module is not None
+        if not below and code.co_name == "forward":
+            caller = frame.f_back and frame.f_back.f_back
+            if caller is not None and caller.f_code is _MODULE_CALL:
+                module = caller.f_locals["self"]
+        key = (call, id(code), frame.f_lasti, id(module))
+        place = self._places.get(key)
+        if place is None or (place.module is not None and place.module() is not module):
+            place = self._add(key, Place(call, ((code, frame.f_lasti),)), module, below)
+        return place
+
+    def _add(self, key: tuple[Any, ...], place: Place, module: Any, below: bool) -> Place:
+        if len(self._places) > _MOST_PLACES:
+            self._places.clear()
+        self._places[key] = place
+        if module is not None:
+            place.module = weakref.ref(module)
+            place.module_below = _describe(module) if below else ""
         return place
 
     def site(self, place: Place, module_path: str = "") -> Site | None:

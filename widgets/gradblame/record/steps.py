@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
@@ -31,8 +31,10 @@ class _Step:
     optimizer: Optimizer
     place: Place
     has_closure: bool
-    targets: list[Target]
-    mode_depth: int | None
+    mode_depth: int | None = None
+    targets: list[Target] = field(default_factory=list)
+    plain: tuple[list[torch.Tensor], list[int]] | None = None
+    """For a step that is sure to move the versions: the parameters, and their versions."""
     nested: int = 0
     versions: int | None = None
     """The sum of the parameters' versions at the closure's latest backward call."""
@@ -54,12 +56,16 @@ class Steps:
         has_closure = any(callable(value) for value in (*args[1:], *kwargs.values()))
         if not has_closure:
             self._report(optimizer, place)
-        step = self._step = _Step(optimizer, place, has_closure, [], None)
+        step = self._step = _Step(optimizer, place, has_closure)
         self._state.step_name = name
         # Only torch's own optimizers are known to write nothing but their parameters.
         known = type(optimizer).__module__.startswith("torch.optim")
         if known and not has_closure and not private.has_step_hooks(optimizer):
-            step.targets = self._targets(optimizer)
+            if self._state.saw_data or any(group.get("fused") for group in optimizer.param_groups):
+                step.targets = self._targets(optimizer)
+            else:
+                parameters = parameters_of(optimizer)
+                step.plain = parameters, list(map(private.version_of, parameters))
             step.mode_depth = private.remove_mode(self._mode)
 
     def end(self) -> None:
@@ -92,10 +98,12 @@ class Steps:
         self._step, self._state.step_name = None, ""
 
     def _finish(self, step: _Step, completed: bool) -> None:
-        written = self._writes.landed(step.targets)
-        if not completed:
-            written = [target for target in written if not target.unseen]
-        self._writes.log(written, step.place, self._state.history.add(step.place))
+        time = self._state.history.add(step.place)
+        if step.plain is not None:
+            self._writes.log_step(*step.plain, step.place, time)
+        else:
+            written = [t for t in self._writes.landed(step.targets) if completed or not t.unseen]
+            self._writes.log(written, step.place, time)
         self.abandon()
 
     def _targets(self, optimizer: Optimizer) -> list[Target]:

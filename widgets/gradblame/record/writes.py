@@ -11,7 +11,7 @@ import torch
 from gradblame.record import private
 from gradblame.record.calls import Args, Call, Kwargs, argument, targets_of, written_part
 from gradblame.record.copies import Copies
-from gradblame.record.memory import Memory, Region, WriteRecord
+from gradblame.record.memory import Memory, Region, StepRecord, WriteRecord
 from gradblame.record.stacks import Place
 from gradblame.record.state import Alias, State
 
@@ -126,6 +126,7 @@ class Writes:
 
     def log(self, targets: list[Target], place: Place, time: int, made_nodes: bool = False) -> None:
         state = self._state
+        state.memories.catch_up()
         for target in targets:
             counter = state.counter_of(target.tensor)
             cause = target.cause
@@ -149,6 +150,16 @@ class Writes:
             self.copies.keep(write)
             if state.deep or write.unseen or memory.delicate:
                 state.doubt_graphs()
+
+    def log_step(
+        self, parameters: list[torch.Tensor], versions: list[int], place: Place, time: int
+    ) -> None:
+        """The common case, cheaply: no `.data` alias exists, and the versions tell all."""
+        memories = self._state.memories
+        now = list(map(private.version_of, parameters))
+        memories.postpone(StepRecord(place, time, memories.of_all(parameters), versions, now))
+        if self._state.deep:
+            self._state.doubt_graphs()
 
     def _follow(self, target: Target, write: WriteRecord) -> Memory:
         """A rebound tensor takes its earlier rebindings along to its new storage."""
