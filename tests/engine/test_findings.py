@@ -173,3 +173,12 @@ def test_the_carrier_is_what_crosses_into_the_next_iteration(forward, afterwards
     """)
     carrier = watched.findings[0].carrier
     assert (carrier.name, carrier.used.line) == ("state", watched.line("used"))
+
+
+def test_both_levels_draw_the_same_graph():
+    def nodes(deep):
+        watched = case("forum-ddpg-critic-step", deep=deep)
+        graph = watched.diagnosis.graphs[watched.findings[0].graph]
+        return [(n.op, n.call, n.module, n.inputs, n.site and n.site.line) for n in graph.nodes]
+
+    assert nodes(deep=False) == nodes(deep=True)

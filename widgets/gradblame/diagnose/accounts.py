@@ -78,9 +78,10 @@ class Accounts(dict[int, Account]):
                 Deposit(event.site, self.phase, self.backwards),
                 event.time,
             )
+        line = id(event.site)
         for key in event.deposits:
             account = self[key]
-            account.pending.setdefault(id(event.site), self._latest)
+            account.pending.setdefault(line, self._latest)
             account.deposits += 1
             account.last_phase = self.phase
         if not event.nested:

@@ -52,14 +52,13 @@ class Request(NamedTuple):
 
     @classmethod
     def of(cls, outputs: Sequence[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
-        given = dict(zip(private.ENGINE_ARGUMENTS, args, strict=False)) | kwargs
-        return cls(
-            outputs,
-            bool(given.get("keep_graph")),
-            bool(given.get("create_graph")),
-            given.get("inputs") or (),
-            bool(given.get("accumulate_grad", True)),
-        )
+        if len(args) == len(private.ENGINE_ARGUMENTS):
+            _, keep_graph, create_graph, inputs = args
+        else:
+            given = dict(zip(private.ENGINE_ARGUMENTS, args, strict=False)) | kwargs
+            _, keep_graph, create_graph, inputs = map(given.get, private.ENGINE_ARGUMENTS)
+        accumulates = kwargs.get("accumulate_grad", True)
+        return cls(outputs, bool(keep_graph), bool(create_graph), inputs or (), accumulates)
 
 
 @dataclass(slots=True)
@@ -102,7 +101,7 @@ class Backwards:
             state.claimed = None
         roots = [root for root in map(node_of, request.outputs) if root is not None]
         nodes = walk(roots)
-        if not state.history.on_own_thread:
+        if state.backward_depth and not state.history.on_own_thread:
             state.history.tag(nodes, NOWHERE)
         if origin.place not in self._last_run and private.COMPILED_NODE in map(_name, nodes):
             state.note(COMPILED_NOTE.format("`torch.compile`"))
@@ -130,12 +129,14 @@ class Backwards:
         place, time = run.scene.origin
         assert time is not None
         nested = state.backward_depth > 0
+        message, snapshot = "", None
         if run.silent is not None:
             run.silent.disarm()
-        message = self._new_message(error)
-        if kind_of(message) == "view-write":
-            self._report_saved_view(run, message)
-        snapshot = self._snapshot(run, message)
+        if error is not None or run.silent is not None or self._hooked.found_stale:
+            message = self._new_message(error)
+            if kind_of(message) == "view-write":
+                self._report_saved_view(run, message)
+            snapshot = self._snapshot(run, message)
         if not request.keep_graph and not nested:
             state.history.add_freeing(place, time, self._freed(run) if error else run.sequences)
         state.doubt_graphs()
@@ -150,10 +151,10 @@ class Backwards:
             if len(self._last_run) > _MOST_LINES:
                 self._last_run.clear()
             self._last_run[place] = time
-        losses = tensors_in(request.outputs)
+        losses = tensors_in(request.outputs) if run.cuts else []
         state.emit(
             BackwardEnded(
-                state.stacks.site(place),
+                place.site or state.stacks.site(place),
                 time,
                 request.accumulates,
                 nested,

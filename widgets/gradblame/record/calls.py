@@ -42,6 +42,8 @@ class Call:
     opaque: bool
     """A custom operator: only the versions can tell whether it writes."""
     special: bool
+    direct: Callable[..., Any] | None = None
+    """A quicker way to make the same call."""
 
 
 class _Calls(dict[Any, Call]):
@@ -60,7 +62,8 @@ class _Calls(dict[Any, Call]):
         special = in_place or opaque or name in _ALWAYS or name.startswith("embedding")
         if len(self) > 10_000:
             self.clear()
-        call = self[func] = Call(name, name in _QUERIES, in_place, opaque, special)
+        direct = private.kernel_of(func) if opaque and name in _QUERIES else None
+        call = self[func] = Call(name, name in _QUERIES, in_place, opaque, special, direct)
         return call
 
 

@@ -75,9 +75,20 @@ class History:
         """Log a call. `before` is the sequence number at its start, if it could make nodes."""
         if threading.get_ident() == self.thread:
             after = private.next_sequence()
-            self.catch_up(after if before is None else before)
+            start = after if before is None else before
+            if start > self.end:
+                self.catch_up(start)
             self.end = after
         return self._append(place)
+
+    def add_all(self, places: list[Place], ends: list[int]) -> None:
+        """Log consecutive calls, given the sequence number before the first and after each."""
+        if ends[0] > self.end:
+            self.catch_up(ends[0])
+        self._ends.extend(ends[1:-1])
+        self._places += places[:-1]
+        self.end = ends[-1]
+        self._append(places[-1])
 
     def catch_up(self, sequence: int) -> None:
         """Account for nodes that were made out of sight: by a custom Function, or unknown."""

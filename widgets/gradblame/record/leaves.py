@@ -91,7 +91,8 @@ class Leaves:
                 applied.append(leaf.key)
             elif tensor.requires_grad:
                 without.append(leaf.key)
-        self.note_cleared(cleared)
+        if cleared:
+            self.note_cleared(cleared)
         if odd or without:
             self._name_all()
         return tuple(applied), tuple(without)
@@ -146,7 +147,8 @@ class Leaves:
             leaf = known.get(id(tensor))
             if leaf and leaf.filled_at is not None and self._was_cleared(tensor.grad, leaf):
                 cleared.append(leaf)
-        self.note_cleared(cleared)
+        if cleared:
+            self.note_cleared(cleared)
 
     def note_write(self, tensor: torch.Tensor, place: Place) -> None:
         """Reading a leaf's gradient and then writing the leaf is a hand-written update."""

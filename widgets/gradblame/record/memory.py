@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from gradblame.record.stacks import Place
 
 MOST_WRITES = 64
 _STEPS_IN_A_BATCH = 32
+_MOST_WORK: Any = 10_000  # NumPy's annotations allow only "none" and "any amount"
 _ANCHOR = np.zeros(1, np.uint8)
 
 
@@ -43,7 +44,7 @@ class Region(NamedTuple):
         if max(start, other_start) >= min(stop, other_stop):
             return False
         try:
-            return self == other or np.shares_memory(self._ghost(), other._ghost(), 10_000)
+            return self == other or np.shares_memory(self._ghost(), other._ghost(), _MOST_WORK)
         except np.exceptions.TooHardError:
             return True
 

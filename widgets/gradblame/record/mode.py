@@ -38,7 +38,7 @@ class Mode(TorchFunctionMode):
         kwargs = kwargs or _NO_KEYWORDS
         call, operations = CALLS[func], self.operations
         if call.ignored or operations is None:
-            return func(*args, **kwargs)
+            return (call.direct or func)(*args, **kwargs)
         targets = None
         if call.special or (kwargs and ("out" in kwargs or kwargs.get("inplace"))):
             targets = operations.before(call, args, kwargs)

@@ -18,10 +18,10 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from gradblame.record import private, threads
+from gradblame.record import private, sequences, threads
 from gradblame.record.history import COMPILED_NOTE
 from gradblame.record.recorder import Recorder, active
-from gradblame.record.steps import parameters_of
+from gradblame.record.steps import is_self_contained
 from gradblame.record.tensor_map import tensors_in
 
 Original = Callable[..., Any]
@@ -33,18 +33,22 @@ _FAST_PATHS = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAt
 def install() -> ExitStack:
     """Closing the result leaves torch as it was."""
     with ExitStack() as undo:
-        _patch(undo, *private.ENGINE, _backward)
+        _patch(undo, *private.ENGINE, Recorder.run_backward)
+        _patch(undo, torch.Tensor, "backward", Recorder.unwatched)  # the engine's patch sees it
         _patch(undo, *private.PUSH_SAVED_HOOKS, _push_saved_hooks)
         _patch(undo, Optimizer, "zero_grad", _optimizer_zero_grad)
         _patch(undo, Optimizer, "add_param_group", _add_param_group)
         _patch(undo, nn.Module, "zero_grad", _module_zero_grad)
         _patch(undo, torch.utils, "swap_tensors", _swap_tensors)
+        for optimizer in private.hooked_optimizers():
+            _short_cut(undo, optimizer, "step", _step)
         for leaf_maker in (nn.Parameter, torch.autograd.Variable):
             _patch(undo, type(leaf_maker), "__call__", _new_leaf)
         for module in _FAST_PATHS:
             _patch(undo, module, "__call__", _keep_fast_path)
-        for script_call in private.SCRIPT_CALLS:
-            _patch(undo, *script_call, _script)
+        _short_cut(undo, nn.Sequential, "forward", sequences.forward)
+        for script in private.SCRIPT_TYPES:
+            _patch(undo, script, "__call__", _script)
         if hasattr(*private.DDP_BROADCAST):
             _patch(undo, *private.DDP_BROADCAST, _broadcast)
         undo.enter_context(register_optimizer_step_pre_hook(_before_step))
@@ -87,8 +91,18 @@ def _patch(undo: ExitStack, owner: Any, name: str, watched: Wrapper) -> None:
     _replace(undo, owner, name, wrap)
 
 
-def _backward(recorder: Recorder, engine: Original, outputs: Any, *args: Any, **kwargs: Any) -> Any:
-    return recorder.run_backward(engine, outputs, args, kwargs)
+def _short_cut(undo: ExitStack, owner: Any, name: str, quicker: Wrapper) -> None:
+    """As `_patch`, for what torch.compile may start at. It has to see through this wrapper."""
+
+    def wrap(original: Original) -> Wrapper:
+        def short_cut(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not (is_compiling() or private.compiler_hook()) and (recorder := active()):
+                return quicker(recorder, original, self, *args, **kwargs)
+            return original(self, *args, **kwargs)
+
+        return short_cut
+
+    _replace(undo, owner, name, wrap)
 
 
 def _push_saved_hooks(recorder: Recorder, push: Original, pack: Any, unpack: Any) -> Any:
@@ -98,12 +112,7 @@ def _push_saved_hooks(recorder: Recorder, push: Original, pack: Any, unpack: Any
 def _optimizer_zero_grad(
     recorder: Recorder, zero_grad: Original, optimizer: Optimizer, *args: Any, **kwargs: Any
 ) -> Any:
-    def note() -> None:
-        recorder.steps.recover()
-        leaves = recorder.leaves
-        leaves.note_cleared(leaves.note_optimized(parameters_of(optimizer)), by_zero_grad=True)
-
-    recorder.guard(note)
+    recorder.guard(recorder.steps.note_zero_grad, optimizer)
     return recorder.unwatched(zero_grad, optimizer, *args, **kwargs)
 
 
@@ -113,6 +122,15 @@ def _module_zero_grad(
     leaves = recorder.leaves
     recorder.guard(lambda: leaves.note_cleared(leaves.known_of(module.parameters()), True))
     return recorder.unwatched(zero_grad, module, *args, **kwargs)
+
+
+def _step(
+    recorder: Recorder, step: Original, optimizer: Optimizer, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Only for speed: the step's profiler calls, made outside its hooks, are dear under a mode."""
+    if args or kwargs or not is_self_contained(optimizer):
+        return step(optimizer, *args, **kwargs)
+    return recorder.unwatched(step, optimizer)
 
 
 def _add_param_group(

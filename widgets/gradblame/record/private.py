@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -54,12 +54,23 @@ unobserved: Callable[[], Any] = need("_C.DisableTorchFunction")
 push_mode: Callable[[Any], None] = need("_C._push_on_torch_function_stack")
 _pop_mode: Callable[[], Any] = need("_C._pop_torch_function_stack")
 _mode_count: Callable[[], int] = need("_C._len_torch_function_stack")
-_mode_at: Callable[[int], Any] = need("_C._get_function_stack_at")
 _has_storage: Callable[[torch.Tensor], bool] = need("_C._has_storage")
 _PLAIN_DISPATCH = need("_C._disabled_torch_dispatch_impl")
 need("autograd._engine_run_backward")
 need("_C._autograd._push_saved_tensors_default_hooks")
 
+_GLOBAL_HOOKS = [
+    need(f"nn.modules.module._global_{name}_hooks")
+    for name in ("forward", "forward_pre", "backward")
+]
+compiler_hook: Callable[[], object] = need("_C._dynamo.eval_frame.get_eval_frame_callback")
+"""Set while a compiled function runs, between its graphs too."""
+_set_strategy = need("_C._dynamo.eval_frame.set_code_exec_strategy")
+_Action = need("_C._dynamo.eval_frame._FrameAction")
+_SKIP_ALL, _SKIP_ONE = (
+    need("_C._dynamo.eval_frame._FrameExecStrategy")(_Action.SKIP, below)
+    for below in (_Action.SKIP, _Action.DEFAULT)
+)
 LeafNode: Any = need("_C._functions.AccumulateGrad")
 CustomNode: Any = need("autograd.function.BackwardCFunction")
 OPERATOR_TYPES: tuple[type, ...] = (need("_ops.OperatorBase"), need("_ops.OpOverloadPacket"))
@@ -70,7 +81,7 @@ OPTIMIZER_STEP: CodeType = need("optim.Optimizer.profile_hook_step")(lambda: Non
 ENGINE = (torch.autograd, "_engine_run_backward")
 PUSH_SAVED_HOOKS = (torch._C._autograd, "_push_saved_tensors_default_hooks")
 DDP_BROADCAST = (torch.distributed, "_broadcast_coalesced")
-SCRIPT_CALLS = ((torch._C.ScriptFunction, "__call__"), (torch._C.ScriptMethod, "__call__"))
+SCRIPT_TYPES = (torch._C.ScriptFunction, torch._C.ScriptMethod)
 ENGINE_ARGUMENTS = ("grad_tensors", "keep_graph", "create_graph", "inputs")
 ENGINE_OUTPUTS = "t_outputs"
 
@@ -94,10 +105,7 @@ def check_nodes() -> None:
 
 def keep_from_compiler(function: Callable[..., Any], callees_too: bool = True) -> None:
     """Inside a compiled region, torch.compile would otherwise compile our own bookkeeping."""
-    frames = need("_C._dynamo.eval_frame")
-    below = frames._FrameAction.SKIP if callees_too else frames._FrameAction.DEFAULT
-    strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, below)
-    frames.set_code_exec_strategy(function.__code__, strategy)
+    _set_strategy(function.__code__, _SKIP_ALL if callees_too else _SKIP_ONE)
 
 
 def uncompiled(function: Function) -> Function:
@@ -107,18 +115,13 @@ def uncompiled(function: Function) -> Function:
 
 def remove_mode(mode: Any) -> int | None:
     """Take `mode` off this thread's stack, and say how many modes lay under it."""
-    count = depth = _mode_count()
-    while depth:
-        depth -= 1
-        if _mode_at(depth) is mode:
-            if depth == count - 1:
-                _pop_mode()
-            else:
-                _, *above = reversed([_pop_mode() for _ in range(count - depth)])
-                for other in above:
-                    push_mode(other)
-            return depth
-    return None
+    count = _mode_count()
+    above: list[Any] = []
+    while len(above) < count and (top := _pop_mode()) is not mode:
+        above.append(top)
+    for other in reversed(above):
+        push_mode(other)
+    return count - len(above) - 1 if len(above) < count else None
 
 
 def restore_mode(mode: Any, depth: int | None) -> None:
@@ -156,11 +159,14 @@ def shape_of(tensor: torch.Tensor) -> tuple[int, ...]:
 
 def known_version(tensor: torch.Tensor) -> int:
     """Inference tensors count no versions."""
-    return 0 if tensor.is_inference() else version_of(tensor)
+    try:
+        return tensor._version
+    except RuntimeError:
+        return 0
 
 
 @functools.cache
-def _slot_names(node_type: type) -> tuple[str, ...]:
+def _slot_names(node_type: Any) -> tuple[str, ...]:
     prefix = "_raw_saved_"
     return tuple(name.removeprefix(prefix) for name in dir(node_type) if name.startswith(prefix))
 
@@ -168,7 +174,7 @@ def _slot_names(node_type: type) -> tuple[str, ...]:
 def saved_slots(node: Node) -> list[tuple[str, Any, bool]]:
     """(slot, content, whether a hook packed it). A freed or empty slot's content is None."""
     slots: list[tuple[str, Any, bool]] = []
-    for name in _slot_names(type(node)):
+    for name in _slot_names(node.__class__):
         try:
             raw = getattr(node, "_raw_saved_" + name)
         except RuntimeError:
@@ -236,6 +242,29 @@ def members_of(module: torch.nn.Module) -> dict[str, Any]:
         if table in state:
             members.update(state[table].items())
     return members
+
+
+def kernel_of(operator: Any) -> Callable[..., Any] | None:
+    """What a `torch.ops` object calls, once it has made its checks."""
+    return getattr(operator, "_op", None)
+
+
+def plain_layers(sequential: torch.nn.Module, types: Container[type]) -> list[Any]:
+    """Nothing, unless all are of these very types, and none has a hook or works in place."""
+    layers = list(sequential._modules.values())
+    for layer in layers:
+        state = vars(layer)
+        if type(layer) not in types or state.get("inplace") or "forward" in state:
+            return []
+        if state["_forward_hooks"] or state["_forward_pre_hooks"] or state["_backward_hooks"]:
+            return []
+    return [] if any(_GLOBAL_HOOKS) else layers
+
+
+def hooked_optimizers() -> list[type]:
+    """torch's own classes that have had an instance, and so have had their `step` wrapped."""
+    classes = (value for value in vars(torch.optim).values() if isinstance(value, type))
+    return [cls for cls in classes if getattr(vars(cls).get("step"), "hooked", False)]
 
 
 def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:

@@ -118,11 +118,7 @@ class Recorder:
 
     @private.uncompiled
     def run_backward(
-        self,
-        engine: Callable[..., Any],
-        outputs: Sequence[Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        self, engine: Callable[..., Any], outputs: Sequence[Any], /, *args: Any, **kwargs: Any
     ) -> Any:
         if private.in_functorch():
             self.state.note(FUNCTORCH_NOTE)
@@ -141,7 +137,8 @@ class Recorder:
         finally:
             self.state.backward_depth -= 1
             private.remove_mode(self.mode)
-            private.restore_mode(self.mode, depth)
+            if depth is not None:
+                private.restore_mode(self.mode, depth)
             if run is not None:
                 self.guard(self.backwards.after, run, result, failure)
             del failure, run
@@ -151,8 +148,10 @@ class Recorder:
         self, outputs: Sequence[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         if not self.state.backward_depth:
-            self.steps.before_backward()
-            self.numpy.settle()
+            if self.state.step_name:
+                self.steps.before_backward()
+            if self.state.deep:
+                self.numpy.settle()
         return self.backwards.before(Request.of(outputs, args, kwargs))
 
     def _emit(self, event: Event) -> None:

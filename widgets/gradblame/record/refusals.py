@@ -56,7 +56,7 @@ def refusal(
     tensor = describer.tensor(facts, write=None if earlier else place) if facts else None
     if written and written[0] and tensor is not None and base is None:
         describer.given_names[written[0]] = tensor.name
-    write = record and replace(describer.write(record, memory), refused=not earlier)
+    write = replace(describer.write(record, memory), refused=not earlier) if record else None
     snapshot = describer.snapshot(dict.fromkeys(roots), read_slots(nodes, state)) if roots else None
     return WriteRefused(
         message,

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import sys
 import weakref
+from collections.abc import Mapping
 from types import CodeType, FrameType
 from typing import Any
 
@@ -33,7 +35,16 @@ class Place:
     Equal places are one object, so they can be compared and hashed by identity.
     """
 
-    __slots__ = ("call", "frames", "in_function", "library", "module", "module_below", "site")
+    __slots__ = (
+        "call",
+        "frames",
+        "in_function",
+        "layers",
+        "library",
+        "module",
+        "module_below",
+        "site",
+    )
 
     def __init__(self, call: str, frames: tuple[Position, ...]) -> None:
         self.call = call
@@ -45,6 +56,8 @@ class Place:
         self.in_function = False
         """Inside the forward of a custom Function."""
         self.site: Site | None = None
+        self.layers: tuple[list[weakref.ref[nn.Module]], list[Place]] = [], []
+        """Where a Sequential is called: its layers, and their places."""
 
 
 UNKNOWN = Place("", ())
@@ -115,6 +128,18 @@ class Stacks:
         if place is None or (place.module is not None and place.module() is not module):
             place = self._add(key, Place(call, ((code, frame.f_lasti),)), module, below)
         return place
+
+    def of_layers(self, layers: list[nn.Module], calls: Mapping[type, str]) -> list[Place]:
+        """For the running Sequential, what `nearest` would have given inside each layer."""
+        outer = self.nearest("", sys._getframe(3))
+        references, places = outer.layers
+        if list(map(operator.call, references)) != layers:
+            places = [
+                self._add((outer, id(layer)), Place(calls[type(layer)], outer.frames), layer, True)
+                for layer in layers
+            ]
+            outer.layers = list(map(weakref.ref, layers)), places
+        return places
 
     def _add(self, key: tuple[Any, ...], place: Place, module: Any, below: bool) -> Place:
         if len(self._places) > _MOST_PLACES:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import itertools
 import sys
 import weakref
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import methodcaller
 from types import FrameType
 from typing import Any
 
@@ -20,10 +22,20 @@ from gradblame.record.state import State
 from gradblame.record.writes import Target, Writes
 
 _keys = itertools.count(1)
+_is_fused = methodcaller("get", "fused")
 
 
 def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    parameters: list[torch.Tensor] = []
+    for group in optimizer.param_groups:
+        parameters += group["params"]
+    return parameters
+
+
+def is_self_contained(optimizer: Optimizer) -> bool:
+    """Only torch's own optimizers are known to write nothing but their parameters."""
+    own = type(optimizer).__module__.startswith("torch.optim")
+    return own and not private.has_step_hooks(optimizer)
 
 
 @dataclass(slots=True)
@@ -32,7 +44,7 @@ class _Step:
     place: Place
     has_closure: bool
     mode_depth: int | None = None
-    targets: list[Target] = field(default_factory=list)
+    targets: Sequence[Target] = ()
     plain: tuple[list[torch.Tensor], list[int]] | None = None
     """For a step that is sure to move the versions: the parameters, and their versions."""
     nested: int = 0
@@ -47,26 +59,30 @@ class Steps:
         self._step: _Step | None = None
 
     def begin(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.recover(running=1)
+        if self._step is not None:
+            self.recover(running=1)
         if self._step is not None:  # a wrapper, such as Lookahead, stepping the optimizer inside
             self._step.nested += 1
             return
         name = f"{type(optimizer).__name__}.step"
-        place = self._state.stacks.here(name)
-        has_closure = any(callable(value) for value in (*args[1:], *kwargs.values()))
+        place, parameters = self._state.stacks.here(name), parameters_of(optimizer)
+        has_closure = any(map(callable, (*args[1:], *kwargs.values())))
         if not has_closure:
-            self._report(optimizer, place)
+            self._report(optimizer, parameters, place)
         step = self._step = _Step(optimizer, place, has_closure)
         self._state.step_name = name
-        # Only torch's own optimizers are known to write nothing but their parameters.
-        known = type(optimizer).__module__.startswith("torch.optim")
-        if known and not has_closure and not private.has_step_hooks(optimizer):
-            if self._state.saw_data or any(group.get("fused") for group in optimizer.param_groups):
+        if not has_closure and is_self_contained(optimizer):
+            if self._state.saw_data or any(map(_is_fused, optimizer.param_groups)):
                 step.targets = self._targets(optimizer)
             else:
-                parameters = parameters_of(optimizer)
                 step.plain = parameters, list(map(private.version_of, parameters))
             step.mode_depth = private.remove_mode(self._mode)
+
+    def note_zero_grad(self, optimizer: Optimizer) -> None:
+        if self._step is not None:
+            self.recover()
+        leaves = self._leaves.note_optimized(parameters_of(optimizer))
+        self._leaves.note_cleared(leaves, by_zero_grad=True)
 
     def end(self) -> None:
         step = self._step
@@ -75,7 +91,7 @@ class Steps:
         elif step is not None:
             self._finish(step, completed=True)
             if step.has_closure:  # the closure has only now made the gradient
-                self._report(step.optimizer, step.place)
+                self._report(step.optimizer, parameters_of(step.optimizer), step.place)
 
     def before_backward(self) -> None:
         """LBFGS moves the weights between calls of its closure, and so applies each gradient."""
@@ -85,7 +101,7 @@ class Steps:
             parameters = parameters_of(step.optimizer)
             earlier, step.versions = step.versions, sum(map(private.version_of, parameters))
             if earlier not in (None, step.versions):
-                self._report(step.optimizer, step.place, whole=False)
+                self._report(step.optimizer, parameters, step.place, whole=False)
 
     def recover(self, running: int = 0) -> None:
         """A step that raised never reached its post hook."""
@@ -116,9 +132,11 @@ class Steps:
                     targets.append(self._writes.target(parameter, "step", fused))
         return [target for target in targets if target is not None]
 
-    def _report(self, optimizer: Optimizer, place: Place, whole: bool = True) -> None:
-        applied, without = self._leaves.note_step(parameters_of(optimizer))
-        site = self._state.stacks.site(place)
+    def _report(
+        self, optimizer: Optimizer, parameters: list[torch.Tensor], place: Place, whole: bool = True
+    ) -> None:
+        applied, without = self._leaves.note_step(parameters)
+        site = place.site or self._state.stacks.site(place)
         self._state.emit(Stepped(self._key_of(optimizer), site, applied, without, whole))
 
     def _key_of(self, optimizer: Optimizer) -> int:

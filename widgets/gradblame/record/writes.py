@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -114,7 +115,7 @@ class Writes:
         return [target._replace(unseen=".data", region=None, earlier=earlier)]
 
     @staticmethod
-    def landed(targets: list[Target]) -> list[Target]:
+    def landed(targets: Sequence[Target]) -> list[Target]:
         written = []
         for target in targets:
             if target.unseen or private.version_of(target.tensor) != target.version:
