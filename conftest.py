@@ -10,6 +10,8 @@ SANITIZE = Path(__file__).parent / "tests" / "lessons" / "sanitize.cfg"
 # A picture's layout depends on the fonts and on Graphviz's release. Each has a text/plain twin.
 PICTURES = ("text/html", "image/svg+xml")
 
+collect_ignore_glob = ["tests/*.ipynb"]  # fixtures, which nbval must not run
+
 
 def pytest_configure(config):
     if getattr(config.option, "nbval", False):
