@@ -1,6 +1,8 @@
 """torchviz is the oracle: on a healthy graph our nodes and edges are `make_dot`'s."""
 
 import re
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -64,3 +66,18 @@ def test_a_long_chain_needs_no_recursion():
     for _ in range(5000):
         value = value + 1
     assert len(explain_tensor(value).graphs[0].nodes) == 5001
+
+
+def test_a_very_long_chain_is_freed_without_a_crash():
+    program = """
+import torch, gradblame
+with gradblame.watch():
+    value = torch.ones(1, requires_grad=True)
+    for _ in range(100_000):
+        value = value + 1
+    value.backward()
+del value
+print("freed")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "freed\n")

@@ -75,6 +75,9 @@ class Packed:
 
 Slots = dict[Node, list[Slot]]
 
+_DEEP_GRAPH = 5000
+_GUARD_EVERY = 61
+
 
 def walk(roots: Iterable[Node], most: int | None = None) -> list[Node]:
     nodes = list(dict.fromkeys(roots))
@@ -86,7 +89,18 @@ def walk(roots: Iterable[Node], most: int | None = None) -> list[Node]:
                 nodes.append(child)
         if most is not None and len(nodes) > most:
             break
+    if len(nodes) > _DEEP_GRAPH:
+        _guard_against_deep_freeing(nodes)
     return nodes
+
+
+def _guard_against_deep_freeing(nodes: list[Node]) -> None:
+    """Nodes that Python has seen are freed recursively, and a long chain overflows the C stack.
+
+    Python postpones freeing deeply nested containers, so let a tuple own some nodes' children.
+    """
+    for node in nodes[::_GUARD_EVERY]:
+        node.metadata["gradblame children"] = node.next_functions
 
 
 def children_of(node: Node) -> list[Node]:
