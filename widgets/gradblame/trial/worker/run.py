@@ -163,6 +163,8 @@ def _take_environment(job: Job, folder: Path) -> None:
 def _redirect_torch() -> None:
     torch.save = redirect.redirect_argument(torch.serialization, "save", 1, writes=True)
     torch.load = redirect.redirect_argument(torch.serialization, "load", 0, writes=False)
+    if not hasattr(torch.jit, "save"):  # torch 2.16 has no TorchScript
+        return
     redirect.redirect_argument(torch.jit, "save", 1, writes=True)
     redirect.redirect_argument(torch.jit, "load", 0, writes=False)
     for name in ("ScriptModule", "RecursiveScriptModule"):
