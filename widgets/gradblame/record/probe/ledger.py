@@ -46,6 +46,8 @@ class Ledger:
         self._buffers: dict[tuple[int, str], History] = {}
         self.networks = Networks()
         self._bytes = 0
+        self._in_use: list[Tensor] = []
+        """Kept until the next look, or the garbage collector would decide if an update is seen."""
 
     def track(self, tensor: Tensor) -> Entry:
         entry = self._live.get(tensor)
@@ -98,6 +100,7 @@ class Ledger:
                 entry.held = None
         for buffer, history in buffers:
             self._note_buffer(buffer, history)
+        self._in_use.clear()
 
     def deposited(self, leaves: Iterable[Tensor]) -> None:
         for leaf in leaves:
@@ -118,6 +121,7 @@ class Ledger:
 
     def returned(self, tensor: Tensor, gradient: Tensor) -> None:
         entry = self.track(tensor)
+        self._in_use.append(tensor)
         entry.last_read = self._sample(gradient)
         entry.history.read.append(entry.last_read)
 
