@@ -68,16 +68,31 @@ def test_a_long_chain_needs_no_recursion():
     assert len(explain_tensor(value).graphs[0].nodes) == 5001
 
 
-def test_a_very_long_chain_is_freed_without_a_crash():
-    program = """
-import torch, gradblame
+@pytest.mark.parametrize(
+    ("link", "end"),
+    [
+        ("value + 1", "del value"),
+        ("value * w + value.tanh()", "del value"),
+        ("Same.apply(value)", "del value"),
+        ("value + 1", "pass  # it is freed at exit"),
+    ],
+)
+def test_a_very_long_chain_is_freed_without_a_crash(link, end):
+    program = f"""
+import gc, weakref, torch, gradblame
+class Same(torch.autograd.Function):
+    forward = backward = staticmethod(lambda ctx, x: x.clone())
+gc.disable()
+w = torch.ones(1, requires_grad=True)
 with gradblame.watch():
     value = torch.ones(1, requires_grad=True)
+    first = weakref.finalize(value, print, "freed")
     for _ in range(100_000):
-        value = value + 1
+        value = {link}
     value.backward()
-del value
-print("freed")
+{end}
+print("alive" if first.alive else "gone")
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "freed\n")
+    printed = "freed\ngone\n" if end == "del value" else "alive\nfreed\n"
+    assert (done.returncode, done.stdout, done.stderr) == (0, printed, "")

@@ -10,7 +10,7 @@ import torch
 
 from gradblame.model.graph import SavedState
 from gradblame.model.messages import complaint_in, kind_of
-from gradblame.record import private
+from gradblame.record import long_chains, private
 from gradblame.record.memory import Memory, WriteRecord
 from gradblame.record.private import Node
 from gradblame.record.state import State
@@ -75,9 +75,6 @@ class Packed:
 
 Slots = dict[Node, list[Slot]]
 
-_DEEP_GRAPH = 5000
-_GUARD_EVERY = 61
-
 
 def walk(roots: Iterable[Node], most: int | None = None) -> list[Node]:
     nodes = list(dict.fromkeys(roots))
@@ -89,18 +86,9 @@ def walk(roots: Iterable[Node], most: int | None = None) -> list[Node]:
                 nodes.append(child)
         if most is not None and len(nodes) > most:
             break
-    if len(nodes) > _DEEP_GRAPH:
-        _guard_against_deep_freeing(nodes)
+    if len(nodes) > long_chains.LONG:
+        long_chains.free_in_stages(nodes)
     return nodes
-
-
-def _guard_against_deep_freeing(nodes: list[Node]) -> None:
-    """Nodes that Python has seen are freed recursively, and a long chain overflows the C stack.
-
-    Python postpones freeing deeply nested containers, so let a tuple own some nodes' children.
-    """
-    for node in nodes[::_GUARD_EVERY]:
-        node.metadata["gradblame children"] = node.next_functions
 
 
 def children_of(node: Node) -> list[Node]:

@@ -200,7 +200,7 @@ def leaves_under(roots: Iterable[Any]) -> list[Tensor]:
     """A root that is itself a leaf does not count: its gradient says nothing."""
     nodes = (root.grad_fn if isinstance(root, Tensor) else root.node for root in roots)
     reached = slots.walk(node for node in nodes if node is not None)
-    return [node.variable for node in reached if slots.is_leaf(node) and hasattr(node, "variable")]
+    return [node.variable for node in reached if slots.is_leaf(node)]
 
 
 def _has_values(tensor: Tensor) -> bool:
