@@ -122,8 +122,9 @@ logging.basicConfig(filename="runs/log.txt", filemode="w")
 gzip.open("runs/log.gz", "wb").close()
 tarfile.open("runs/log.tar", "w").close()
 sqlite3.connect("runs/study.db").execute("create table trials (loss)")
-torch.jit.script(nn.Linear(1, 1)).save("runs/best/model.pt")
-torch.jit.save(torch.jit.load("runs/best/model.pt"), "runs/log.txt")
+if hasattr(torch.jit, "script"):
+    torch.jit.script(nn.Linear(1, 1)).save("runs/best/model.pt")
+    torch.jit.save(torch.jit.load("runs/best/model.pt"), "runs/log.txt")
 with tempfile.NamedTemporaryFile(dir="runs", delete=False) as draft:
     draft.write(b"atomic")
 os.replace(draft.name, "data.csv")

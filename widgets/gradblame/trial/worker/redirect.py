@@ -6,12 +6,15 @@ from __future__ import annotations
 
 import functools
 import gc
+import genericpath
+import glob
 import io
 import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from types import BuiltinFunctionType
 from typing import Any
 
 from gradblame.trial.worker.overlay import WRITE_FLAGS, Overlay
@@ -53,10 +56,22 @@ def install() -> None:
         for name in names.split():
             if hasattr(os, name):
                 _patch(os, name, handler)
+    _close_short_cuts()
     with suppress(ImportError):
         import sqlite3
 
         sqlite3.dbapi2.connect = _patch(sqlite3, "connect", _connect)
+
+
+def _close_short_cuts() -> None:
+    """Parts of the standard library that would look at the real files without asking `os`."""
+    for name in ("exists", "lexists", "isfile", "isdir", "islink"):  # written in C on Windows
+        if hasattr(genericpath, name):
+            setattr(os.path, name, getattr(genericpath, name))
+    globber = getattr(glob, "_StringGlobber", None)  # behind `Path.glob` in Python 3.13
+    for name in ("lstat", "scandir"):
+        if isinstance(getattr(globber, name, None), BuiltinFunctionType):
+            setattr(globber, name, getattr(os, name))
 
 
 def redirect_argument(owner: Any, name: str, position: int, writes: bool) -> Function:
