@@ -172,7 +172,6 @@ def test_rounding_that_adam_magnifies_is_tolerated_but_a_small_change_is_not():
     """A bias before batch norm has a gradient of pure rounding error, and Adam steps along it."""
     check(
         """
-        torch.set_num_threads(1)  # with more, the running mean can drift past what is allowed
         trunk = nn.Sequential(nn.Linear(5, 16), nn.BatchNorm1d(16), nn.GELU(), nn.Linear(16, 2))
         optimizer = torch.optim.Adam(trunk.parameters(), lr=0.01)
         for _ in range(10):

@@ -27,7 +27,9 @@ class Spread:
     def allows(self, series: Series, use: int) -> float:
         """Rounding errors are erratic, so take the largest up to a little after this use."""
         distances = self.distances.get((series.index, series.quantity), [])
-        return _WIDENING * max(distances[: use + 3], default=0.0)
+        if series.quantity != "buffer":  # of a buffer, only a late value is compared
+            distances = distances[: use + 3]
+        return _WIDENING * max(distances, default=0.0)
 
 
 def spread_of(reference: Trace, twin: Trace) -> Spread:
