@@ -108,16 +108,19 @@ class Accounts(dict[int, Account]):
 
     def change(self, event: LeavesChanged) -> None:
         self.phase += event.change == "zero_grad"
-        for key in event.leaves:
-            account = self[key]
-            if event.change == "given to an optimizer":
+        accounts = map(self.__getitem__, event.leaves)
+        if event.change == "given to an optimizer":
+            for account in accounts:
                 account.in_optimizer = True
-            elif event.change == "written":
+        elif event.change == "written":
+            for account in accounts:
                 account.other_writes += 1
-            elif event.change == "gone":
+        elif event.change == "gone":
+            for key, account in zip(event.leaves, accounts, strict=True):
                 if not (account.starved or account.hoards):
                     del self[key]
-            else:
+        else:
+            for account in accounts:
                 account.ever_cleared |= account.deposits > 0
                 account.pending.clear()
                 account.applied_by.clear()

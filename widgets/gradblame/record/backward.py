@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from msgspec import Struct
 
 from gradblame.model.events import BackwardEnded, Cut, DeadTerm, Snapshot
 from gradblame.model.graph import is_view_op
@@ -27,6 +28,7 @@ from gradblame.record.slots import (
     Slots,
     children_of,
     is_leaf,
+    leaves_in,
     needed_for,
     node_of,
     read_slots,
@@ -38,10 +40,11 @@ from gradblame.record.tensor_map import tensors_in
 
 MOST_HEALTHY_GRAPHS = 6
 _MOST_LINES = 2000
+_OWN_FRAMES = 5  # from `before` up to the engine's patch; each is dear to look at
 _name = attrgetter("__class__.__name__")
 
 
-class Request(NamedTuple):
+class Request(Struct, frozen=True):
     """The engine's arguments."""
 
     outputs: Sequence[Any]
@@ -61,8 +64,7 @@ class Request(NamedTuple):
         return cls(outputs, bool(keep_graph), bool(create_graph), inputs or (), accumulates)
 
 
-@dataclass(slots=True)
-class Run:
+class Run(Struct):
     request: Request
     scene: Scene
     running: list[Node]
@@ -95,7 +97,8 @@ class Backwards:
         if state.backward_depth and self._outer is not None:
             origin = self._outer
         else:
-            place = state.stacks.here("backward" if request.accumulates else "grad")
+            call = "backward" if request.accumulates else "grad"
+            place = state.stacks.here(call, sys._getframe(_OWN_FRAMES))
             origin = self._outer = Origin(place, state.history.add(place))
             self._hooked.found_stale, self._hooked.failed = False, None
             state.claimed = None
@@ -106,10 +109,10 @@ class Backwards:
         if origin.place not in self._last_run and private.COMPILED_NODE in map(_name, nodes):
             state.note(COMPILED_NOTE.format("`torch.compile`"))
         running = needed_for(nodes, request.inputs) if request.inputs else nodes
-        sequences = list(map(private.sequence_of, running))
+        sequences = private.sequences_of(running)
         leaves = []
         if request.accumulates:
-            leaves = [node.variable for node in running if type(node) is private.LeafNode]
+            leaves = leaves_in(running)
             self._leaves.find_cleared(leaves)
         first = state.deep and not state.backward_depth and origin.place not in self._pictured
         wants_picture = first and len(self._pictured) < MOST_HEALTHY_GRAPHS

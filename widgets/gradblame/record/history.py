@@ -10,6 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from gradblame.record import private
 from gradblame.record.functions import function_of, running_functions
 from gradblame.record.private import Node
@@ -32,7 +34,7 @@ class Origin(NamedTuple):
 NOWHERE = Origin(UNKNOWN, None)
 
 
-class Freeing(NamedTuple):
+class Freeing(Struct, frozen=True, gc=False):
     """A backward call that did not retain its graph."""
 
     place: Place

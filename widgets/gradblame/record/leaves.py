@@ -34,6 +34,7 @@ class Leaf:
     """Whether what is in `.grad` has been used for an update."""
     in_optimizer: bool = False
     deposits: int = 0
+    """Counted only until an optimizer takes it."""
     writes: int = 0
     named: bool = False
     pending: int = 0
@@ -69,13 +70,14 @@ class Leaves:
         self._state.emit(LeavesChanged("given to an optimizer", held))
 
     def note_optimized(self, tensors: Iterable[torch.Tensor]) -> list[Leaf]:
-        known = self.known.by_id
-        leaves = [known.get(id(tensor)) or self.of(tensor) for tensor in tensors]
-        if new := [leaf for leaf in leaves if not leaf.in_optimizer]:
-            for leaf in new:
+        leaves, new, known = [], [], self.known.by_id
+        for tensor in tensors:
+            leaves.append(leaf := known.get(id(tensor)) or self.of(tensor))
+            if not leaf.in_optimizer:
                 leaf.in_optimizer = True
-            keys = tuple(leaf.key for leaf in new)
-            self._state.emit(LeavesChanged("given to an optimizer", keys))
+                new.append(leaf.key)
+        if new:
+            self._state.emit(LeavesChanged("given to an optimizer", tuple(new)))
         return leaves
 
     def note_step(self, tensors: list[torch.Tensor]) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -83,10 +85,13 @@ class Leaves:
         applied, without, cleared, odd = [], [], [], self._state.deep
         for tensor, leaf in zip(tensors, self.note_optimized(tensors), strict=True):
             grad = tensor.grad
-            if leaf.filled_at is not None and self._was_cleared(grad, leaf):
+            unusual = leaf.applied or leaf.pending > 1
+            # To zero a gradient in place, the program has to ask for it first.
+            doubtful = unusual or leaf.grad_was_read or grad is None
+            if doubtful and leaf.pending and self._was_cleared(grad, leaf):
                 cleared.append(leaf)
             if grad is not None:
-                odd = odd or leaf.applied or leaf.pending > 1
+                odd = odd or unusual
                 leaf.applied, leaf.grad_was_read = True, False
                 applied.append(leaf.key)
             elif tensor.requires_grad:
@@ -104,10 +109,11 @@ class Leaves:
                 leaf = known.get(id(tensor)) or self.of(tensor)
                 leaf.filled_at, leaf.grad_was_read = time, False
                 leaf.grad_version = private.known_version(grad)
-                leaf.deposits += 1
                 leaf.pending += 1
                 keys.append(leaf.key)
-                odd = odd or (not leaf.in_optimizer and not leaf.named and leaf.lasts)
+                if not leaf.in_optimizer:
+                    leaf.deposits += 1
+                    odd = odd or (leaf.lasts and not leaf.named)
         if odd:
             self._name_all()
         if self._gone:
@@ -130,11 +136,12 @@ class Leaves:
         return [leaf for tensor in tensors if (leaf := self.known.get(tensor))]
 
     def note_cleared(self, leaves: list[Leaf], by_zero_grad: bool = False) -> None:
+        keys = []
         for leaf in leaves:
             leaf.filled_at, leaf.applied, leaf.pending = None, False, 0
-        if leaves or by_zero_grad:
-            keys = tuple([leaf.key for leaf in leaves])
-            self._state.emit(LeavesChanged("zero_grad" if by_zero_grad else "cleared", keys))
+            keys.append(leaf.key)
+        if keys or by_zero_grad:
+            self._state.emit(LeavesChanged("zero_grad" if by_zero_grad else "cleared", tuple(keys)))
 
     def note_grad_read(self, tensor: torch.Tensor) -> None:
         if (leaf := self.known.get(tensor)) and not self._state.step_name:

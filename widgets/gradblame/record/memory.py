@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.lib.stride_tricks import as_strided
 
 from gradblame.record import private
@@ -55,8 +56,7 @@ class Region(NamedTuple):
         return as_strided(start, (*self.shape, self.item), strides)
 
 
-@dataclass(slots=True, eq=False)
-class WriteRecord:
+class WriteRecord(Struct, eq=False):
     place: Place
     time: int
     version_before: int
@@ -132,7 +132,7 @@ def merge_runs(writes: list[WriteRecord], apart: frozenset[int] = frozenset()) -
     return runs
 
 
-class StepRecord(NamedTuple):
+class StepRecord(Struct, frozen=True):
     place: Place
     time: int
     memories: list[Memory | None]
@@ -156,10 +156,10 @@ class Memories:
     def catch_up(self) -> None:
         """Call this before reading or adding to any `Memory.writes`."""
         steps, self._postponed = self._postponed, []
-        for place, time, *columns in steps:
-            for memory, before, after in zip(*columns, strict=True):
+        for step in steps:
+            for memory, before, after in zip(step.memories, step.before, step.after, strict=True):
                 if memory is not None and before != after:
-                    memory.add(WriteRecord(place, time, before, after, "step"))
+                    memory.add(WriteRecord(step.place, step.time, before, after, "step"))
 
     def of_all(self, tensors: list[torch.Tensor]) -> list[Memory | None]:
         try:

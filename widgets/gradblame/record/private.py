@@ -61,8 +61,10 @@ need("_C._autograd._push_saved_tensors_default_hooks")
 
 _GLOBAL_HOOKS = [
     need(f"nn.modules.module._global_{name}_hooks")
-    for name in ("forward", "forward_pre", "backward")
+    for name in ("forward", "forward_pre", "backward", "backward_pre")
 ]
+_CALL_MODULE = need("nn.Module._wrapped_call_impl")
+_tracing_state: Callable[[], object] = getattr(torch._C, "_get_tracing_state", lambda: None)
 compiler_hook: Callable[[], object] = need("_C._dynamo.eval_frame.get_eval_frame_callback")
 """Set while a compiled function runs, between its graphs too."""
 _set_strategy = need("_C._dynamo.eval_frame.set_code_exec_strategy")
@@ -74,7 +76,7 @@ _SKIP_ALL, _SKIP_ONE = (
 LeafNode: Any = need("_C._functions.AccumulateGrad")
 CustomNode: Any = need("autograd.function.BackwardCFunction")
 OPERATOR_TYPES: tuple[type, ...] = (need("_ops.OperatorBase"), need("_ops.OpOverloadPacket"))
-MODULE_CALL: CodeType = need("nn.Module._wrapped_call_impl.__code__")
+MODULE_CALL: CodeType = _CALL_MODULE.__code__
 OPTIMIZER_STEP: CodeType = need("optim.Optimizer.profile_hook_step")(lambda: None).__code__
 
 # Where to patch, as (owner, attribute).
@@ -89,6 +91,12 @@ version_of: Callable[[torch.Tensor], int] = operator.attrgetter("_version")
 base_of: Callable[[torch.Tensor], torch.Tensor | None] = operator.attrgetter("_base")
 storage_key: Callable[[torch.UntypedStorage], int] = operator.attrgetter("_cdata")
 sequence_of: Callable[[Node], int] = operator.methodcaller("_sequence_nr")
+
+
+def sequences_of(nodes: list[Node]) -> list[int]:
+    """A leaf's node has no number of its own, and saves nothing."""
+    leaf_type = LeafNode
+    return [node._sequence_nr() for node in nodes if type(node) is not leaf_type]
 
 
 @functools.cache
@@ -116,12 +124,14 @@ def uncompiled(function: Function) -> Function:
 def remove_mode(mode: Any) -> int | None:
     """Take `mode` off this thread's stack, and say how many modes lay under it."""
     count = _mode_count()
-    above: list[Any] = []
-    while len(above) < count and (top := _pop_mode()) is not mode:
-        above.append(top)
-    for other in reversed(above):
-        push_mode(other)
-    return count - len(above) - 1 if len(above) < count else None
+    if not count:
+        return None
+    top = _pop_mode()
+    if top is mode:
+        return count - 1
+    depth = remove_mode(mode)
+    push_mode(top)
+    return depth
 
 
 def restore_mode(mode: Any, depth: int | None) -> None:
@@ -249,16 +259,21 @@ def kernel_of(operator: Any) -> Callable[..., Any] | None:
     return getattr(operator, "_op", None)
 
 
-def plain_layers(sequential: torch.nn.Module, types: Container[type]) -> list[Any]:
-    """Nothing, unless all are of these very types, and none has a hook or works in place."""
-    layers = list(sequential._modules.values())
+def plain_layers(sequential: torch.nn.Sequential, types: Container[type]) -> list[Any]:
+    """Nothing, unless all are of these very types, none works in place, and to call one is just
+    to call its class's `forward`."""
+    if any(_GLOBAL_HOOKS) or torch.nn.Module.__call__ is not _CALL_MODULE or _tracing_state():
+        return []
+    layers = list(iter(sequential))
     for layer in layers:
-        state = vars(layer)
-        if type(layer) not in types or state.get("inplace") or "forward" in state:
+        state = layer.__dict__
+        if type(layer) not in types or "forward" in state or "_compiled_call_impl" in state:
             return []
-        if state["_forward_hooks"] or state["_forward_pre_hooks"] or state["_backward_hooks"]:
+        if state["_forward_hooks"] or state["_forward_pre_hooks"] or state.get("inplace"):
             return []
-    return [] if any(_GLOBAL_HOOKS) else layers
+        if state["_backward_hooks"] or state["_backward_pre_hooks"]:
+            return []
+    return layers
 
 
 def hooked_optimizers() -> list[type]:

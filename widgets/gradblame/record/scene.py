@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from types import FrameType
+
+from msgspec import Struct
 
 from gradblame.model.events import Snapshot
 from gradblame.model.graph import Backward
@@ -20,8 +21,7 @@ from gradblame.record.slots import Slot, Slots, is_leaf, read_slots
 from gradblame.record.state import State
 
 
-@dataclass(slots=True)
-class Scene:
+class Scene(Struct):
     origin: Origin
     roots: list[Node]
     nodes: list[Node]

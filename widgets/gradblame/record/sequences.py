@@ -43,7 +43,7 @@ def forward(recorder: Recorder, original: Callable[..., Any], module: Any, input
     depth = private.remove_mode(recorder.mode)
     try:
         for layer in layers:
-            value = layer(value)
+            value = layer.forward(value)
             ends.append(next_sequence())
     except RuntimeError as error:
         if kind_of(str(error)) is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
@@ -79,13 +80,11 @@ Slots = dict[Node, list[Slot]]
 def walk(roots: Iterable[Node], most: int | None = None) -> list[Node]:
     nodes = list(dict.fromkeys(roots))
     seen = {None, *nodes}
-    for node in nodes:
+    for node in islice(nodes, most):
         for child, _ in node.next_functions:
             if child not in seen:
                 seen.add(child)
                 nodes.append(child)
-        if most is not None and len(nodes) > most:
-            break
     if len(nodes) > long_chains.LONG:
         long_chains.free_in_stages(nodes)
     return nodes
@@ -97,6 +96,11 @@ def children_of(node: Node) -> list[Node]:
 
 def is_leaf(node: Node) -> bool:
     return type(node) is private.LeafNode
+
+
+def leaves_in(nodes: list[Node]) -> list[torch.Tensor]:
+    leaf_type = private.LeafNode
+    return [node.variable for node in nodes if type(node) is leaf_type]
 
 
 def node_of(value: Any) -> Node:

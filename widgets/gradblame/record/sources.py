@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import linecache
 import os
 import re
@@ -55,7 +56,6 @@ class Sources:
     def __init__(self) -> None:
         self._folder = Path.cwd()
         self._files: dict[str, Syntax] = {}
-        self._names: dict[str, str] = {}
         self._texts: dict[str, str] = {}
 
     def syntax(self, filename: str) -> Syntax:
@@ -64,9 +64,7 @@ class Sources:
         return self._files[filename]
 
     def name(self, filename: str) -> str:
-        if filename not in self._names:
-            self._names[filename] = self._file_name(filename)
-        name = _cell_name(filename) or self._names[filename]  # a cell's number changes on a rerun
+        name = _cell_name(filename) or _file_name(self._folder, filename)
         self._texts[name] = self.syntax(filename).text
         return name
 
@@ -79,18 +77,21 @@ class Sources:
             filename = str(self._folder / filename)
         return "".join(linecache.getlines(filename)).replace("\r\n", "\n")
 
-    def _file_name(self, filename: str) -> str:
-        if filename.startswith("<"):
-            return filename
-        path = Path(os.path.normpath(self._folder / filename))
-        if path.is_relative_to(self._folder) and self._folder != self._folder.parent:
-            return path.relative_to(self._folder).as_posix()
-        if path.is_relative_to(Path.home()):
-            return "~/" + path.relative_to(Path.home()).as_posix()
-        return path.as_posix()
+
+@functools.lru_cache(maxsize=1000)
+def _file_name(folder: Path, filename: str) -> str:
+    if filename.startswith("<"):
+        return filename
+    path = Path(os.path.normpath(folder / filename))
+    if path.is_relative_to(folder) and folder != folder.parent:
+        return path.relative_to(folder).as_posix()
+    if path.is_relative_to(Path.home()):
+        return "~/" + path.relative_to(Path.home()).as_posix()
+    return path.as_posix()
 
 
 def _cell_name(filename: str) -> str | None:
+    """Never cached: a cell's number changes on a rerun."""
     if replayed := re.fullmatch(r"<(cell .+)>", filename):
         return replayed[1]
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()

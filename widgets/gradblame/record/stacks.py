@@ -61,14 +61,21 @@ class Place:
 
 
 UNKNOWN = Place("", ())
+_spans: dict[tuple[int, int], tuple[CodeType, Span]] = {}
+"""Kept from one watch to the next. Each holds its code, so that the id stays taken."""
 
 
 def span_of(position: Position) -> Span:
     code, offset = position
     if offset < 0:
         return Span(-offset)
-    line, *rest = next(itertools.islice(code.co_positions(), offset // 2, None))
-    return Span(line or code.co_firstlineno, *rest)
+    key = id(code), offset
+    if key not in _spans:
+        if len(_spans) > _MOST_PLACES:
+            _spans.clear()
+        line, *rest = next(itertools.islice(code.co_positions(), offset // 2, None))
+        _spans[key] = code, Span(line or code.co_firstlineno, *rest)
+    return _spans[key][1]
 
 
 class Stacks:

@@ -6,12 +6,12 @@ import itertools
 import sys
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import methodcaller
 from types import FrameType
 from typing import Any
 
 import torch
+from msgspec import Struct
 from torch.optim import Optimizer
 
 from gradblame.model.events import Stepped
@@ -21,6 +21,7 @@ from gradblame.record.stacks import Place
 from gradblame.record.state import State
 from gradblame.record.writes import Target, Writes
 
+_OWN_FRAMES = 4  # from `begin` up to torch's wrapper of `step`; each is dear to look at
 _keys = itertools.count(1)
 _is_fused = methodcaller("get", "fused")
 
@@ -38,8 +39,7 @@ def is_self_contained(optimizer: Optimizer) -> bool:
     return own and not private.has_step_hooks(optimizer)
 
 
-@dataclass(slots=True)
-class _Step:
+class _Step(Struct):
     optimizer: Optimizer
     place: Place
     has_closure: bool
@@ -65,7 +65,8 @@ class Steps:
             self._step.nested += 1
             return
         name = f"{type(optimizer).__name__}.step"
-        place, parameters = self._state.stacks.here(name), parameters_of(optimizer)
+        place = self._state.stacks.here(name, sys._getframe(_OWN_FRAMES))
+        parameters = parameters_of(optimizer)
         has_closure = any(map(callable, (*args[1:], *kwargs.values())))
         if not has_closure:
             self._report(optimizer, parameters, place)

@@ -199,8 +199,7 @@ class Ledger:
 def leaves_under(roots: Iterable[Any]) -> list[Tensor]:
     """A root that is itself a leaf does not count: its gradient says nothing."""
     nodes = (root.grad_fn if isinstance(root, Tensor) else root.node for root in roots)
-    reached = slots.walk(node for node in nodes if node is not None)
-    return [node.variable for node in reached if slots.is_leaf(node)]
+    return slots.leaves_in(slots.walk(node for node in nodes if node is not None))
 
 
 def _has_values(tensor: Tensor) -> bool:
