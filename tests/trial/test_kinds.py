@@ -1,5 +1,7 @@
 """The reference for cuts, stray gradients and freed graphs."""
 
+import pytest
+
 from support.trials import FIX, TRAINING, check, edited, judged
 
 
@@ -102,4 +104,37 @@ def test_weights_adapted_for_one_pass_are_no_update():
             optimizer.step()
         """,
         ({f"{restore}; {backward}": f"{backward}; {restore}"}, "verified"),
+    )
+
+
+@pytest.mark.parametrize("trained", ["hyper.parameters()", "[*hyper.parameters(), layer.weight]"])
+def test_a_parameter_that_only_held_a_cut_value_may_go(trained):
+    write, use = "layer.weight.data = made", "layer(x)"
+    check(
+        f"""
+        hyper, layer = nn.Linear(2, 6), nn.Linear(3, 2, bias=False)
+        optimizer = torch.optim.SGD({trained}, lr=0.1)
+        for _ in range(4):
+            x, made = torch.randn(5, 3), hyper(torch.randn(2)).view(2, 3)
+            {write}
+            optimizer.zero_grad(); layer.zero_grad()
+            {use}.square().mean().backward()
+            optimizer.step()
+        """,
+        ({write: "pass", use: "F.linear(x, made)"}, "changed.*`hyper` now gets a gradient"),
+        ({write: "pass"}, "masked"),
+    )
+
+
+def test_mending_a_cut_does_not_excuse_dropping_a_network():
+    cut = edited(TRAINING, {"hidden += 1": "hidden = hidden.detach()"})
+    check(cut, ({".detach()": "", "head(hidden)": "hidden[:, :1]"}, "masked.*`head`"))
+
+
+def test_mending_a_cut_does_not_excuse_dropping_a_moving_average():
+    average = "slow.weight.data.lerp_(head.weight.data, 0.1)"
+    cut = edited(TRAINING, {"hidden += 1": "hidden = hidden.detach()"})
+    check(
+        f"slow = nn.Linear(4, 1)\n{cut}    {average}\n",
+        ({".detach()": "", average: "pass"}, "masked.*`slow`"),
     )

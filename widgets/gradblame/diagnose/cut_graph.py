@@ -203,6 +203,7 @@ class CutGraphs:
         finding = replace(
             finding,
             tensors=tuple(self._accounts[key].name for key in keys),
+            holders=tuple(sorted(self._accounts[key].name for key in seen.cut.holders)),
             count=first.starved_steps,
             after_backwards=first.starved_since,
         )

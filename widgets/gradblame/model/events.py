@@ -36,6 +36,8 @@ class Cut(Struct, frozen=True, eq=False):
     time: int
     upstream: Snapshot | None
     """The graph that ended here."""
+    holders: frozenset[int] = frozenset()
+    """The parameters into which the statement copied the value."""
 
 
 class DeadTerm(Struct, frozen=True):

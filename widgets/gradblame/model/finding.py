@@ -74,3 +74,5 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """How many backward calls had ended when it first happened."""
     graph: int | None = None
     """Index in `Diagnosis.graphs`."""
+    holders: tuple[str, ...] = ()
+    """For a cut: the parameters into which the guilty line copied the value."""

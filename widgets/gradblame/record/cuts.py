@@ -158,7 +158,7 @@ class Cuts:
                     continue  # an update, not a value on its way to a loss
                 if source is not None:
                     cause = "data" if through_data else "no_grad"
-                    arriving = self._severed(name, cause, arriving, source)
+                    arriving = self._severed(name, cause, arriving, source, into=owners)
             else:
                 arriving = self._trace_of(name, args, target, trace, live)
             for owner in owners:
@@ -166,7 +166,14 @@ class Cuts:
                 crossings = joined(own.crossings, arriving.crossings)
                 self._store(owner, Trace(own.leaves | arriving.leaves, crossings, arriving.terms))
 
-    def _severed(self, name: str, cause: str, trace: Trace, live: torch.Tensor | None) -> Trace:
+    def _severed(
+        self,
+        name: str,
+        cause: str,
+        trace: Trace,
+        live: torch.Tensor | None,
+        into: Sequence[torch.Tensor] = (),
+    ) -> Trace:
         place = self._state.stacks.here(name)
         if place.in_function:
             # Autograd joins the outputs to the inputs afterwards. Whatever else forward uses gets
@@ -175,6 +182,8 @@ class Cuts:
                 return trace
             place, cause, live = self._state.history.function_place, "function", None
         crossing = self._points.cross(place, cause, live, trace.leaves)
+        if holders := {self._leaves.key_of(tensor) for tensor in into if self._bit(tensor)}:
+            crossing.point.holders |= holders
         earlier = tuple(c._replace(direct=False) if c.direct else c for c in trace.crossings)
         return Trace(trace.leaves if cause == "function" else 0, joined(earlier, (crossing,)))
 
@@ -210,7 +219,14 @@ class Cuts:
             self._keys[crossing.leaves] = frozenset(keys)
         point, leaves = crossing.point, self._keys[crossing.leaves]
         return Cut(
-            point.cause, point.op, point.site, point.first_op, leaves, crossing.time, point.upstream
+            point.cause,
+            point.op,
+            point.site,
+            point.first_op,
+            leaves,
+            crossing.time,
+            point.upstream,
+            point.holders,
         )
 
 

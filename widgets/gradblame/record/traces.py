@@ -21,6 +21,7 @@ class CutPoint:
     site: Site | None
     first_op: Site | None = None
     upstream: Snapshot | None = None
+    holders: frozenset[int] = frozenset()
 
 
 class Crossing(NamedTuple):

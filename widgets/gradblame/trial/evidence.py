@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,9 +48,14 @@ class Evidence:
         """A comparison of nothing is never a match."""
         return not self.differences and any(r.quantity == "gradient" for r in self.results)
 
-    def lost_learning(self) -> str:
-        """What was being trained and no longer is, if anything."""
+    def lost_learning(self, holders: Collection[str] = ()) -> str:
+        """What was being trained and no longer is, if anything.
+
+        `holders` stood in for a value that was cut off, and may go once gradient reaches its maker.
+        """
         learning = [r for r in self.differences if r.quantity in ("gradient", "update")]
+        if any(result.new for result in learning):
+            learning = [r for r in learning if not (r.lost and set(r.lost).issubset(holders))]
         for result in sorted(learning, key=lambda result: result.quantity):
             if result.lost and self._was_learning(result):
                 return self._describe_loss(result)
@@ -68,6 +74,11 @@ class Evidence:
                 )
                 return f"{wording.names([result.network])} stops after {steps} of {most}"
         return ""
+
+    def still_starves(self, names: Collection[str]) -> bool:
+        """Whether the edit's optimizer still holds all of these, and none gets a gradient."""
+        kept = [h for h in self.edit.histories if h.name in names and h.stepped]
+        return 0 < len(kept) == len(names) and not any(history.applied for history in kept)
 
     def lost_write(self) -> str:
         """Where PyTorch refused a write, what shows that its values no longer arrive."""

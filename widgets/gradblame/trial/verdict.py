@@ -63,7 +63,8 @@ class _Case:
                 "The unedited program's own gradient is NaN or infinite, "
                 "so there is nothing to compare the edit with."
             )
-        if lost := self.evidence.lost_learning() or self._lost_write():
+        holders = [name for finding in self._reference.findings for name in finding.holders]
+        if lost := self.evidence.lost_learning(holders) or self._lost_write():
             return self._masked(lost)
         if self.evidence.differences:
             spread = self._reference.spread(afresh=self.evidence.draws_differently())
@@ -156,6 +157,11 @@ class _Case:
             return "unchecked", (
                 "The edit agrees as far as it was run, but it makes more than twice as many "
                 "backward calls, and was stopped before it had caught up."
+            )
+        cut_off = reference.findings[0].tensors if reference.is_of("cut-graph") else ()
+        if evidence.still_starves(cut_off):
+            return self._masked(
+                f"the gradient that was cut off still misses {wording.names(cut_off)}"
             )
         if evidence.differences and self._covers_fault():
             return self._changed()
