@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -93,7 +92,7 @@ def _run(program: str, cell: str) -> dict[str, Any]:
     """Run it here too, for its prints and its variables. The feedback has its error, if any."""
     variables: dict[str, Any] = {"__name__": "__main__"}
     text, file = "\n" + python_of(program), f"<{cell}>"
-    linecache.cache[file] = (len(text), None, lines.split(text), file)  # anomaly mode quotes it
+    lines.remember(file, text)  # anomaly mode quotes it
     with suppress(Exception, SystemExit):
         exec(compile(text, file, "exec", dont_inherit=True), variables)
     return {name: value for name, value in variables.items() if name != "sheet"}

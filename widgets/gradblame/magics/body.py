@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import ast
-import linecache
 
 from IPython.core.interactiveshell import InteractiveShell
 
 from gradblame.model.site import Source
-from gradblame.program import python_of
+from gradblame.program import lines, python_of
 
 
 def run_body(shell: InteractiveShell, cell: Source, body: str) -> object:
     """Returns the last expression's value, for IPython to show. Lines count as in the cell."""
     __tracebackhide__ = True
     file = f"<{cell.file}>"
-    lines = [line + "\n" for line in python_of(cell.text).split("\n")]
-    linecache.cache[file] = (len(cell.text), None, lines, file)
+    lines.remember(file, python_of(cell.text))
     lines_above = 1 + cell.text.count("\n", 0, cell.text.find("%%"))
     python = shell.transform_cell("#\n" * lines_above + body)
     tree = shell.transform_ast(ast.parse(python, file))

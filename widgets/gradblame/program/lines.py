@@ -1,7 +1,8 @@
-"""Carry an edit over to a file's own form of its lines."""
+"""A text's lines: as Python counts and quotes them, and in a file's own form after an edit."""
 
 from __future__ import annotations
 
+import linecache
 import re
 from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
@@ -31,3 +32,8 @@ def carry_over(
     for tag, a, b, c, d in SequenceMatcher(None, split(old), lines).get_opcodes():
         result += stored[a:b] if tag == "equal" else [store(line) for line in lines[c:d]]
     return result
+
+
+def remember(file: str, text: str) -> None:
+    """Show tracebacks and the recorder this text. With no time stamp it is never reloaded."""
+    linecache.cache[file] = (len(text), None, split(text.removesuffix("\n") + "\n"), file)

@@ -95,7 +95,7 @@ def _new_main() -> dict[str, Any]:
 
 
 def _compile(text: str, file: str, flags: int = 0) -> CodeType:
-    _remember(file, text)
+    lines.remember(file, text)
     try:
         code: CodeType = compile(text, file, "exec", flags, dont_inherit=True)
     except SyntaxError as error:
@@ -103,11 +103,6 @@ def _compile(text: str, file: str, flags: int = 0) -> CodeType:
             error.text = linecache.getline(file, error.lineno) or error.text
         raise
     return code
-
-
-def _remember(file: str, text: str) -> None:
-    """Show tracebacks and the recorder this text. With no time stamp it is never reloaded."""
-    linecache.cache[file] = (len(text), None, lines.split(text.removesuffix("\n") + "\n"), file)
 
 
 def _serve_edits(program: Program) -> None:

@@ -75,7 +75,7 @@ class Lift:
             private.allow_rebase(tensor)
         if _STALE_VIEW.search(message):
             return True
-        target, base = tensors[0], private.base_of(tensors[0])
+        target, base = tensors[0], private.base_or_self(tensors[0])
         if base.is_leaf and base.requires_grad:
             return self._allow_leaf(base, tensors[1:], name.strip("_") in _HAVE_A_SLOPE)
         self.refusals.append(Refusal(self._ledger.calls, None, drops_gradient=True))
@@ -88,7 +88,7 @@ class Lift:
         entry.history.refused = True
         is_parameter = isinstance(leaf, nn.Parameter) or self._ledger.is_trained(leaf)
         # `x[0] += 1` ends by writing x[0] to itself, which carries nothing new.
-        carries = any(v.requires_grad and private.base_of(v) is not leaf for v in values)
+        carries = any(v.requires_grad and private.base_or_self(v) is not leaf for v in values)
         drops = (carries or has_slope) and not is_parameter
         sources = [self._ledger.track(source) for source in leaves_under(values)]
         owned = tuple(other.index for other in sources if other.optimizer and other is not entry)

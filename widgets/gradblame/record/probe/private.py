@@ -42,7 +42,7 @@ def save_through(copy: Callable[[Tensor], Tensor]) -> None:
     setattr(*PUSH_SAVED_HOOKS, lambda pack, unpack: push(lambda tensor: pack(copy(tensor)), unpack))
 
 
-def base_of(tensor: Tensor) -> Tensor:
+def base_or_self(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 

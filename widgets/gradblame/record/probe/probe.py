@@ -24,6 +24,7 @@ from gradblame.record.probe import private
 from gradblame.record.probe.horizon import Horizon
 from gradblame.record.probe.ledger import Ledger, leaves_under
 from gradblame.record.probe.lift import Lift
+from gradblame.record.steps import parameters_of
 
 _READ_GRAD = Tensor.grad.__get__  # type: ignore[union-attr]
 
@@ -98,7 +99,7 @@ class Probe(TorchFunctionMode):
         ledger = self._ledger
 
         def owned(_result: None, optimizer: Optimizer) -> None:
-            for parameter in _parameters(optimizer):
+            for parameter in parameters_of(optimizer):
                 ledger.track(parameter).optimizer = id(optimizer)
 
         def casting(_result: Any, autocast: Any) -> None:
@@ -171,17 +172,17 @@ class Probe(TorchFunctionMode):
         if self._step_depth == 1:  # a wrapper's or a subclass's inner step is part of this one
             self._has_closure = any(map(callable, (*args[1:], *kwargs.values())))
             with self._noting() as ledger:
-                ledger.look(due=_parameters(optimizer))
+                ledger.look(due=parameters_of(optimizer))
                 if not self._has_closure:  # some steps change the gradient as they go
-                    ledger.applied(_parameters(optimizer))
+                    ledger.applied(parameters_of(optimizer))
 
     def _after_step(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
         self._step_depth -= 1
         if not self._step_depth:
             with self._noting() as ledger:
                 if self._has_closure:
-                    ledger.applied(_parameters(optimizer))
-                ledger.stepped(_parameters(optimizer))
+                    ledger.applied(parameters_of(optimizer))
+                ledger.stepped(parameters_of(optimizer))
 
 
 def _after(owner: type, method: str, note: Callable[[Any, Any], object]) -> None:
@@ -195,10 +196,6 @@ def _after(owner: type, method: str, note: Callable[[Any, Any], object]) -> None
         return result
 
     setattr(owner, method, noted)
-
-
-def _parameters(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def _loss(roots: Sequence[Any]) -> float | None:
