@@ -90,7 +90,9 @@ def _import_from(folder: str) -> None:
 def _new_main() -> dict[str, Any]:
     """A real `__main__`, where pickle and multiprocessing look for the program's classes."""
     main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     return vars(main)
 
 
