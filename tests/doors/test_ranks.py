@@ -1,9 +1,12 @@
-"""Under a launcher each rank writes a report of its own."""
+"""Each rank writes a report of its own, whoever starts it."""
 
 import signal
 import sys
+import textwrap
 
-from support.command import ENDLESS, TIMEOUT, places, python, started, write
+import pytest
+
+from support.command import ENDLESS, SILENT, TIMEOUT, gradblame, places, python, started, write
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 A_FAULT_EACH = """\
@@ -42,3 +45,63 @@ def test_a_rank_that_its_launcher_ends_still_reports(tmp_path):
         process.send_signal(signal.SIGTERM)
         assert process.wait(TIMEOUT) == 1
     assert places(tmp_path / "r.rank3.json") == [("silent-overwrite", "a.py:5", "a.py:4")]
+
+
+SPAWNING = """\
+import os, sys, torch
+from torch import distributed, multiprocessing, nn
+
+def train(rank, store):
+    distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    net = nn.parallel.DistributedDataParallel(nn.Linear(3, 3))
+    hidden = net(torch.randn(4, 3)).exp()
+    if rank == 1:
+        WRITE
+    hidden.sum().backward()
+    distributed.destroy_process_group()
+
+if __name__ == "__main__":
+    multiprocessing.start_processes(train, [os.path.abspath("store")], 2, start_method=sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize(
+    ("method", "statement", "kinds"),
+    [
+        ("spawn", "hidden += 1", ["overwritten"]),
+        ("spawn", "pass", []),
+        ("fork", "hidden.data += 1", ["silent-overwrite"]),
+    ],
+)
+def test_ranks_that_the_program_starts_itself(tmp_path, method, statement, kinds):
+    write(tmp_path, {"a.py": SPAWNING.replace("WRITE", statement)})
+    ran = gradblame(
+        tmp_path, "run", "--json", "r.json", "a.py", method, GLOO_SOCKET_IFNAME=LOOPBACK
+    )
+    assert ran.status == len(kinds), ran.err
+    assert places(tmp_path / "r.rank1.json") == [(kind, "a.py:9", "a.py:7") for kind in kinds]
+    assert f"[rank 1]\n{kinds[0] if kinds else 'No findings'}" in ran.err
+    assert "No backward call was seen" not in ran.err
+    assert "Rank 1 has a report of its own" in (tmp_path / "r.json").read_text()
+    if statement != "hidden += 1":  # there, rank 0 is ended wherever it has got to
+        assert places(tmp_path / "r.rank0.json") == []
+
+
+def test_a_process_subclass_is_watched_and_a_pool_is_named(tmp_path):
+    body = textwrap.indent(SILENT, " " * 8)
+    script = f"""\
+import multiprocessing, torch
+class Worker(multiprocessing.Process):
+    def run(self):
+{body}
+if __name__ == "__main__":
+    with multiprocessing.Pool(1) as pool:
+        pool.map(abs, [1])
+    (worker := Worker()).start()
+    worker.join()
+"""
+    write(tmp_path, {"a.py": script})
+    ran = gradblame(tmp_path, "run", "--json", "r.json", "a.py")
+    assert ran.status == 1, ran.err
+    assert places(tmp_path / "r.rank0.json") == [("silent-overwrite", "a.py:8", "a.py:7")]
+    assert "which this report does not cover" in (tmp_path / "r.json").read_text()

@@ -6,6 +6,7 @@ import argparse
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -13,12 +14,14 @@ from msgspec import structs
 from gradblame.api import Report
 from gradblame.api.watching import drop_note, explains
 from gradblame.cli import options, ranks
+from gradblame.cli.children import Children
 from gradblame.cli.options import Exit
 from gradblame.cli.terminal import Terminal
 from gradblame.cli.tracebacks import print_traceback
 from gradblame.cli.watcher import Watcher
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
+from gradblame.model.messages import OTHER_PROCESSES
 from gradblame.program import Program, run_program
 from gradblame.view.text import diagnosis_text
 
@@ -38,16 +41,42 @@ def run(args: argparse.Namespace) -> int:
     json, html = (ranks.own_path(path, rank) for path in (args.json, args.html))
     options.check_outputs([json, html], [program.target])
     options.warn_of_misplaced_options(program, args, terminal)
+    children = Children(partial(_deliver_for_child, json, html))
     with ranks.outlast_launcher(rank) as program_ended:
-        diagnosis, error = _watch(program, program_ended)
+        with children:
+            diagnosis, error = _watch(program, program_ended)
+        diagnosis = _with_children(diagnosis, children)
         failed = _show_ending(error, diagnosis, program, terminal)
-        if diagnosis.findings or not failed:
-            heading = "" if rank is None else f"[rank {rank}]\n"
-            terminal.say(f"\n{heading}{diagnosis_text(diagnosis, terminal.ink)}")
+        if diagnosis.findings or (
+            not failed and (diagnosis.backward_calls or not children.reported)
+        ):
+            _say(diagnosis, rank, terminal)
         _save(diagnosis, error if failed else None, json, html)
     if isinstance(error, KeyboardInterrupt):
         return Exit.INTERRUPTED
-    return Exit.FAULT if diagnosis.findings else Exit.ERROR if failed else Exit.OK
+    faulty = diagnosis.findings or any(children.reported.values())
+    return Exit.FAULT if faulty else Exit.ERROR if failed else Exit.OK
+
+
+def _say(diagnosis: Diagnosis, rank: int | None, terminal: Terminal) -> None:
+    heading = "" if rank is None else f"[rank {rank}]\n"
+    terminal.say(f"\n{heading}{diagnosis_text(diagnosis, terminal.ink)}")
+
+
+def _deliver_for_child(
+    json: Path | None, html: Path | None, diagnosis: Diagnosis, rank: int
+) -> None:
+    _say(diagnosis, rank, Terminal(sys.stderr))
+    _save(diagnosis, None, ranks.own_path(json, rank), ranks.own_path(html, rank))
+
+
+def _with_children(diagnosis: Diagnosis, children: Children) -> Diagnosis:
+    notes = [note for note in diagnosis.notes if note != OTHER_PROCESSES or children.missed_some]
+    notes += [
+        f"Rank {rank} has a report of its own, with {'findings' if faulty else 'no finding'}."
+        for rank, faulty in children.reported.items()
+    ]
+    return structs.replace(diagnosis, notes=tuple(notes))
 
 
 def _watch(program: Program, ended: Callable[[], None]) -> tuple[Diagnosis, BaseException | None]:

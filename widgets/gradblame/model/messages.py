@@ -7,6 +7,10 @@ from typing import NamedTuple
 
 from gradblame.model.finding import Kind
 
+OTHER_PROCESSES = (
+    "The program started other processes, which this report does not cover. To watch one, put "
+    "`with gradblame.watch():` in the function that it runs."
+)
 INTERIOR = "leaf variable has been moved into the graph interior"
 
 _KINDS: tuple[tuple[str, Kind], ...] = (

@@ -1,0 +1,94 @@
+"""Watch the processes that the program starts itself, as `torch.multiprocessing.spawn` does."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from gradblame.cli import ranks
+from gradblame.cli.watcher import Watcher
+from gradblame.model.diagnosis import Diagnosis
+
+Deliver = Callable[[Diagnosis, int], None]
+"""Prints and saves a rank's report. It is pickled, and called in the child."""
+
+# These start helpers for themselves, which serve one request after another.
+_SERVICES = ("torch.utils.data", "multiprocessing.pool", "multiprocessing.managers", "concurrent.")
+
+
+class Children:
+    """While entered, each new process is watched. Their ranks follow the order of starting."""
+
+    def __init__(self, deliver: Deliver) -> None:
+        self._deliver = deliver
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._start = BaseProcess.start
+        self._pid = os.getpid()
+        self._count = 0
+        self.missed_some = False
+        self.reported: dict[int, bool] = {}
+        """After the block: each rank that has made a report, and whether it has findings."""
+
+    def __enter__(self) -> Children:
+        @functools.wraps(self._start)
+        def start(process: BaseProcess) -> None:
+            if os.getpid() == self._pid:
+                self._adopt(process)
+            self._start(process)
+
+        BaseProcess.start = start  # type: ignore[method-assign,assignment]
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._folder is not None and os.getpid() == self._pid:
+            marks = sorted(Path(self._folder.name).iterdir(), key=lambda mark: int(mark.stem))
+            self.reported = {int(mark.stem): mark.suffix == ".faulty" for mark in marks}
+            self._folder.cleanup()
+        self._pid = 0
+
+    def _adopt(self, process: BaseProcess) -> None:
+        if service := _service_on_stack():
+            self.missed_some |= service != _SERVICES[0]
+            return
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="gradblame-")
+        mark = Path(self._folder.name, str(self._count))
+        process.run = functools.partial(  # type: ignore[method-assign]
+            _run_watched, process, vars(process).get("run"), self._deliver, mark
+        )
+        self._count += 1
+
+
+def _service_on_stack() -> str:
+    frame = sys._getframe()
+    while frame.f_back is not None:
+        frame = frame.f_back
+        module = frame.f_globals.get("__name__", "")
+        if service := next((name for name in _SERVICES if module.startswith(name)), ""):
+            return service
+    return ""
+
+
+def _run_watched(
+    process: BaseProcess, own_run: Callable[[], None] | None, deliver: Deliver, mark: Path
+) -> None:
+    watcher, rank, error = Watcher(), int(mark.name), None
+    with ranks.outlast_launcher(rank) as program_ended:
+        try:
+            watcher.start()
+            own_run() if own_run else type(process).run(process)
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            program_ended()
+            diagnosis = watcher.finish(error)
+            if diagnosis.findings or diagnosis.backward_calls:
+                deliver(diagnosis, rank)
+                with suppress(OSError):  # the parent has not waited
+                    mark.with_suffix(".faulty" if diagnosis.findings else ".clean").touch()
