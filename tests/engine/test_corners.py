@@ -3,11 +3,12 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
-from support.watched import run
+from support.watched import programs, run
 
 HAS_SCRIPT = pytest.mark.skipif(
     not hasattr(torch.jit, "script"), reason="this torch has no TorchScript"
@@ -50,6 +51,37 @@ def test_compiled_code_counts_as_one_call(compiled, named):
     assert finding.blame.line == faulty.line("blame")
     hides_its_calls = named == "torch.compile" and torch.__version__ >= "2.14"
     assert (hides_its_calls and finding.saved is None) or finding.saved.line == faulty.line("saved")
+
+
+@pytest.mark.parametrize("deep", [True, False], ids=["deep", "light"])
+@pytest.mark.parametrize("text", programs(Path(__file__).parent / "programs" / "unwatched.txt"))
+def test_what_is_unwatched_is_named_and_no_other_line_takes_the_blame(text, deep, request):
+    """A program's title starts with the words that the report must have."""
+    watched, named = run(text, deep), request.node.callspec.id.partition(":")[0]
+    notes = [*watched.diagnosis.notes, *(note for f in watched.findings for note in f.notes)]
+    assert named in " ".join(notes)
+    assert str(watched.error) == str(run(text, watch=False).error)
+    lines = [(f.blame and f.blame.line, f.saved and f.saved.line) for f in watched.findings]
+    assert lines == [(watched.line("blame"), watched.line("saved"))] * bool(watched.error)
+
+
+@HAS_SCRIPT
+@pytest.mark.parametrize("deep", [True, False], ids=["deep", "light"])
+def test_a_trace_records_nothing_of_ours(deep):
+    text = """
+        class Net(nn.Linear):
+            def forward(self, x):
+                hidden = super().forward(x)
+                hidden[:, 0] += 1
+                return hidden
+        def doubled(x):
+            hidden = x * 2
+            hidden.data.mul_(2)
+            return hidden
+        unrelated, x = torch.ones(1, requires_grad=True), torch.ones(2, 4, requires_grad=True)
+        print(torch.jit.trace(Net(4, 3), x).code, torch.jit.trace(doubled, x).code)
+    """
+    assert run(text, deep).output == run(text, watch=False).output
 
 
 def test_a_compiled_step_with_graph_breaks_compiles_nothing_of_ours():
@@ -109,7 +141,7 @@ def test_another_threads_nodes_get_no_line_of_ours():
     diagnosis = watched.variables["diagnosis"]
     (finding,) = diagnosis.findings
     assert (finding.saved, finding.blame.line) == (None, watched.line("blame"))
-    assert "Another thread" in diagnosis.notes[0]
+    assert any("Another thread built" in note for note in diagnosis.notes)
 
 
 def test_a_fault_inside_torch_func_is_reported_without_a_guess():

@@ -5,7 +5,7 @@ import gc
 import sys
 import threading
 import weakref
-from concurrent.futures import Future
+from multiprocessing.process import BaseProcess
 
 import numpy as np
 import pytest
@@ -35,7 +35,10 @@ PATCHED = (
     type(nn.Parameter),
     type(torch.autograd.Variable),
     threading.Thread,
-    Future,
+    threading.Condition,
+    BaseProcess,
+    torch._C,
+    torch._C.ScriptModule,
 )
 
 

@@ -53,6 +53,9 @@ class Diagnoser:
 
     def __call__(self, event: events.Event) -> None:
         """In batches: between two of PyTorch's kernels, any code is several times slower."""
+        if type(event) is events.Unwatched:  # at once, since it may come from another thread
+            self.notes[event.note] = None
+            return
         self._waiting.append(event)
         if len(self._waiting) >= _BATCH:
             self.catch_up()
@@ -76,8 +79,6 @@ class Diagnoser:
         elif isinstance(event, events.WriteRefused):
             is_leaf = kind_of(event.error) == "leaf-write"
             self.add([leaf_write(event) if is_leaf else view_write(event)])
-        else:
-            self.notes[event.note] = None
 
     def add(self, found: Iterable[Found]) -> None:
         for finding, graph in found:

@@ -51,7 +51,13 @@ def _finding(event: BackwardEnded, graph: Graph, edges: list[Edge], error: str) 
         written = f"overwritten inside `{call_of(node)}`: now version {saved.version}"
     carrier = carrier_of(graph, node, event)
     notes = [*_transposed(graph, edge, error), *edge.alias_notes(), *carrier_notes(carrier)]
-    if cause in _CAUSE_NOTES:
+    if cause == "internal" and event.snapshot and event.snapshot.overriders:
+        subclasses = " or ".join(f"`{name}`" for name in event.snapshot.overriders)
+        notes.append(
+            f"The write is inside this call: in the `__torch_function__` of {subclasses}, which is "
+            "not watched, or else in PyTorch's own formula."
+        )
+    elif cause in _CAUSE_NOTES:
         notes.append(_CAUSE_NOTES[cause])
     if blame is None:
         notes.append(_why_unknown(edge, watched=node.time is not None))
@@ -88,7 +94,9 @@ def _is_internal(graph: Graph, edge: Edge) -> bool:
         or graph.nodes[source].time != node.time
     ):
         return False
-    if node.call == "TorchScript":
+    made = graph.nodes[source]
+    is_view = is_view_op(made.op) or (edge.saved.tensor and edge.saved.tensor.view_of is not None)
+    if is_view or node.call in ("TorchScript", "torch.compile"):
         return False
     consumers = [other for other in graph.nodes[source + 1 :] if source in other.inputs]
     return bool(consumers) and all(

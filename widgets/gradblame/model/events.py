@@ -21,6 +21,8 @@ class Snapshot(Struct, frozen=True, eq=False):
     """For each node, its leaf's key or else its sequence number."""
     causes: tuple[str, ...] = ()
     """For each write, its `Finding.cause`."""
+    overriders: tuple[str, ...] = ()
+    """The tensor subclasses whose own code may run, unseen, inside a call."""
 
 
 class Cut(Struct, frozen=True, eq=False):

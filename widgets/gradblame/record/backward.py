@@ -14,9 +14,9 @@ from gradblame.model.events import BackwardEnded, Cut, DeadTerm, Snapshot
 from gradblame.model.graph import is_view_op
 from gradblame.model.messages import kind_of
 from gradblame.model.site import Site
-from gradblame.record import private
+from gradblame.record import blind_spots, private
 from gradblame.record.cuts import Cuts
-from gradblame.record.history import COMPILED_NOTE, NOWHERE, Origin
+from gradblame.record.history import NOWHERE, Origin
 from gradblame.record.hooked import Guard, HookedSaves
 from gradblame.record.leaves import Leaves
 from gradblame.record.names import running_frames
@@ -107,7 +107,7 @@ class Backwards:
         if state.backward_depth and not state.history.on_own_thread:
             state.history.tag(nodes, NOWHERE)
         if origin.place not in self._last_run and private.COMPILED_NODE in map(_name, nodes):
-            state.note(COMPILED_NOTE.format("`torch.compile`"))
+            state.note(blind_spots.COMPILED.format("`torch.compile`"))
         running = needed_for(nodes, request.inputs) if request.inputs else nodes
         sequences = private.sequences_of(running)
         leaves = []

@@ -34,8 +34,10 @@ class Copies:
     def of_values(self, tensor: torch.Tensor) -> torch.Tensor | None:
         return tensor.detach().clone() if self._fits(tensor, tensor.nbytes) else None
 
-    def keep(self, write: WriteRecord) -> None:
+    def keep(self, write: WriteRecord, tensor: torch.Tensor) -> None:
         if write.earlier is not None:
+            if write.region is not None and write.cause != "broadcast" and holds_values(tensor):
+                write.changed = _bytes_of(tensor, write.region).ne(write.earlier).any()
             self._kept.append((self._state.backward_calls, write.earlier.nbytes, write))
             self._bytes += write.earlier.nbytes
 
@@ -43,7 +45,7 @@ class Copies:
         oldest = self._state.backward_calls - _KEPT_FOR_BACKWARDS
         while self._kept and (self._kept[0][0] < oldest or len(self._kept) > _MOST_COPIES):
             _, freed, write = self._kept.popleft()
-            write.earlier, self._bytes = None, self._bytes - freed
+            write.earlier, write.changed, self._bytes = None, None, self._bytes - freed
         budget = DEEP_BUDGET if self._state.deep else LIGHT_BUDGET
         return self._bytes + size <= budget and holds_values(tensor)
 
@@ -75,6 +77,8 @@ def undo(tensor: torch.Tensor, writes: list[WriteRecord]) -> Undone | None:
     for write in reversed(writes):
         if write.earlier is None or write.region is None:
             continue
+        if write.changed is not None and not write.changed:
+            continue  # any difference is the work of a later write, perhaps an unseen one
         write_start, write_stop = write.region.extent
         low, high = max(start, write_start), min(stop, write_stop)
         data[low - start : high - start] = write.earlier[low - write_start : high - write_start]
@@ -102,4 +106,4 @@ def _packed(tensor: torch.Tensor) -> torch.Tensor:
 def _bytes_of(tensor: torch.Tensor, region: Region) -> torch.Tensor:
     start, stop = region.extent
     empty = torch.empty(0, dtype=torch.uint8, device=tensor.device)
-    return empty.set_(tensor.untyped_storage(), start, (stop - start,), (1,))
+    return private.set_storage(empty, tensor.untyped_storage(), start, (stop - start,), (1,))

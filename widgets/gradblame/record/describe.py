@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gradblame.model.events import Snapshot
 from gradblame.model.graph import Backward, Graph, Node, Saved, Tensor, Write, is_view_op
 from gradblame.model.site import Site
-from gradblame.record import private
+from gradblame.record import blind_spots, private
 from gradblame.record.history import Freeing
 from gradblame.record.memory import Memory, WriteRecord, merge_runs
 from gradblame.record.names import Names
@@ -85,7 +85,7 @@ class Describer:
         graph = Graph(tuple(nodes), tuple(self._ids[r] for r in roots), writes, tuple(backwards))
         keys = [self._key_of(node.variable) for node in self._leaves]
         keys += [private.sequence_of(node) for node in self._ids if node in self.origins]
-        return Snapshot(graph, tuple(keys), causes)
+        return Snapshot(graph, tuple(keys), causes, blind_spots.overriders())
 
     def site(self, place: Place) -> Site | None:
         module = place.module() if place.module and place.module_below else None

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from gradblame.record import private
+from gradblame.record import blind_spots, private
 from gradblame.record.functions import function_of, running_functions
 from gradblame.record.private import Node
 from gradblame.record.stacks import UNKNOWN, Place, Stacks
@@ -20,9 +20,6 @@ from gradblame.record.stacks import UNKNOWN, Place, Stacks
 MOST_OPERATIONS = 200_000
 MOST_BACKWARDS = 2_000
 MOST_FREED_NODES = 400_000
-COMPILED_NOTE = (
-    "What runs inside {} is not watched: it counts as one call, and its writes are unseen."
-)
 _TAG = "gradblame"
 
 
@@ -141,6 +138,8 @@ class History:
                 f"Only the last {MOST_OPERATIONS:,} operations or so are remembered, so the lines "
                 "that made the oldest nodes are unknown."
             )
+        if self._start <= sequence < self.foreign_end:
+            self._note(blind_spots.THREAD_GRAPH)
         if not max(self._start, self.foreign_end) <= sequence < self.end:
             return NOWHERE
         index = bisect_right(self._ends, sequence)

@@ -78,6 +78,8 @@ class WriteRecord(Struct, eq=False):
     """The id of the one tensor that `tensor.data = ...` pointed at this storage."""
     earlier: torch.Tensor | None = None
     """A short-lived copy of what was there: the extent's bytes, or the rebound tensor's values."""
+    changed: torch.Tensor | None = None
+    """Whether the write altered that copy's bytes. A tensor, so that nothing waits for a device."""
 
     def follows(self, time: int | None) -> bool:
         return time is None or max(self.time, self.last_time) > time
@@ -128,7 +130,7 @@ def merge_runs(writes: list[WriteRecord], apart: frozenset[int] = frozenset()) -
             run.version_after, run.count = write.version_after, run.count + write.count
             run.last_time = max(write.time, write.last_time)
         else:
-            runs.append(replace(write, earlier=None))
+            runs.append(replace(write, earlier=None, changed=None))
     return runs
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from gradblame.model.messages import INTERIOR, kind_of
-from gradblame.record import private
+from gradblame.record import blind_spots, private
 from gradblame.record.calls import Args, Call, Kwargs, targets_of
 from gradblame.record.cuts import Cuts
 from gradblame.record.history import Origin
@@ -23,7 +23,6 @@ from gradblame.record.state import State
 from gradblame.record.tensor_map import tensors_in
 from gradblame.record.writes import Target, Writes
 
-FUNCTORCH_NOTE = "What runs inside a `torch.func` transform is not watched."
 _ACCESSORS = frozenset({"data", "grad", "grad=", "detach"})
 _TO_NUMPY = ("numpy", "__array__")
 
@@ -162,7 +161,7 @@ class Operations:
         self, name: str, operands: Args, result: Any, written: list[Target], made_nodes: bool
     ) -> None:
         if private.in_functorch():
-            self._state.note(FUNCTORCH_NOTE)
+            self._state.note(blind_spots.FUNCTORCH)
             return
         if made_nodes:
             for tensor in tensors_in((*operands, result)):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import ExitStack
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import torch
@@ -18,8 +18,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from gradblame.record import private, sequences, threads
-from gradblame.record.history import COMPILED_NOTE
+from gradblame.record import blind_spots, private, sequences, threads
 from gradblame.record.recorder import Recorder, active
 from gradblame.record.steps import is_self_contained
 from gradblame.record.tensor_map import tensors_in
@@ -33,8 +32,9 @@ _FAST_PATHS = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAt
 def install() -> ExitStack:
     """Closing the result leaves torch as it was."""
     with ExitStack() as undo:
-        _patch(undo, *private.ENGINE, Recorder.run_backward)
+        _patch(undo, *private.ENGINE, Recorder.run_backward, threads.note_unwatched_work)
         _patch(undo, torch.Tensor, "backward", Recorder.unwatched)  # the engine's patch sees it
+        _patch(undo, torch.Tensor, "set_", _set)
         _patch(undo, *private.PUSH_SAVED_HOOKS, _push_saved_hooks)
         _patch(undo, Optimizer, "zero_grad", _optimizer_zero_grad)
         _patch(undo, Optimizer, "add_param_group", _add_param_group)
@@ -49,12 +49,15 @@ def install() -> ExitStack:
         _short_cut(undo, nn.Sequential, "forward", sequences.forward)
         for script in private.SCRIPT_TYPES:
             _patch(undo, script, "__call__", _script)
+        for tracer in private.TRACERS:  # a trace would record our own work
+            _patch(undo, *tracer, Recorder.unwatched)
         if hasattr(*private.DDP_BROADCAST):
             _patch(undo, *private.DDP_BROADCAST, _broadcast)
         undo.enter_context(register_optimizer_step_pre_hook(_before_step))
         undo.enter_context(register_optimizer_step_post_hook(_after_step))
         _replace(undo, threading.Thread, "start", threads.wrap_start)
-        _replace(undo, Future, "set_result", threads.wrap_set_result)
+        _replace(undo, threading.Condition, "notify", threads.wrap_notify)
+        _patch(undo, BaseProcess, "start", threads.start_process)
         return undo.pop_all()
 
 
@@ -75,14 +78,23 @@ def _replace(undo: ExitStack, owner: Any, name: str, wrap: Callable[[Original], 
     undo.callback(restore)
 
 
-def _patch(undo: ExitStack, owner: Any, name: str, watched: Wrapper) -> None:
+def _patch(
+    undo: ExitStack,
+    owner: Any,
+    name: str,
+    watched: Wrapper,
+    elsewhere: Callable[[], None] | None = None,
+) -> None:
     """Route calls through `watched(recorder, original, ...)` on a thread that is being watched."""
 
     def wrap(original: Original) -> Wrapper:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or (recorder := active()) is None:
-                return original(*args, **kwargs)
-            return watched(recorder, original, *args, **kwargs)
+            if not is_compiling():
+                if (recorder := active()) is not None:
+                    return watched(recorder, original, *args, **kwargs)
+                if elsewhere is not None:
+                    elsewhere()
+            return original(*args, **kwargs)
 
         private.keep_from_compiler(wrapper, callees_too=False)
         return wrapper
@@ -179,8 +191,20 @@ def _keep_fast_path(
 def _script(recorder: Recorder, call: Original, /, *args: Any, **kwargs: Any) -> Any:
     state, before = recorder.state, private.next_sequence()
     result = call(*args, **kwargs)
-    state.note(COMPILED_NOTE.format("TorchScript"))
+    state.note(blind_spots.COMPILED.format("TorchScript"))
     recorder.guard(lambda: state.history.add(state.stacks.here("TorchScript"), before))
+    return result
+
+
+def _set(
+    recorder: Recorder, set_: Original, tensor: torch.Tensor, /, *args: Any, **kwargs: Any
+) -> Any:
+    """The one in-place method that bypasses modes. The version moves; the storage is another."""
+    writes, state = recorder.writes, recorder.state
+    target = recorder.guard(writes.target, tensor, "in-place")
+    result = recorder.unwatched(set_, tensor, *args, **kwargs)
+    if target is not None:
+        recorder.guard(lambda: writes.log_move(target, state.stacks.here("set_")))
     return result
 
 
@@ -201,8 +225,12 @@ def _broadcast(recorder: Recorder, broadcast: Original, *args: Any, **kwargs: An
 
 @private.uncompiled
 def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if not is_compiling() and (recorder := active()):
+    if is_compiling():
+        return
+    if recorder := active():
         recorder.guard(recorder.steps.begin, optimizer, args, kwargs)
+    else:
+        threads.note_unwatched_work()
 
 
 @private.uncompiled

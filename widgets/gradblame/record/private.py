@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -19,6 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 OLDEST_TORCH = (2, 10)
 COMPILED_NODE = "CompiledFunctionBackward"
 ATTRIBUTE = "ctx."
+_EVAL_FRAME = str(Path("_dynamo", "eval_frame.py"))
 TORCH_VERSION = str(torch.__version__)
 
 
@@ -48,8 +51,9 @@ _check_version()
 next_sequence: Callable[[], int] = need("autograd._get_sequence_nr")
 running_node: Callable[[], Node] = need("_C._current_autograd_node")
 in_functorch: Callable[[], bool] = need("_C._are_functorch_transforms_active")
-unobserved: Callable[[], Any] = need("_C.DisableTorchFunction")
-"""A context in which our own look at a tensor reaches no mode and no subclass."""
+_without_functions: Callable[[], AbstractContextManager[Any]] = need("_C.DisableTorchFunction")
+_dispatch_mode_count: Callable[[], int] = need("_C._len_torch_dispatch_stack")
+_without_dispatch_modes = need("utils._python_dispatch._disable_current_modes")
 
 push_mode: Callable[[Any], None] = need("_C._push_on_torch_function_stack")
 _pop_mode: Callable[[], Any] = need("_C._pop_torch_function_stack")
@@ -64,7 +68,6 @@ _GLOBAL_HOOKS = [
     for name in ("forward", "forward_pre", "backward", "backward_pre")
 ]
 _CALL_MODULE = need("nn.Module._wrapped_call_impl")
-_tracing_state: Callable[[], object] = getattr(torch._C, "_get_tracing_state", lambda: None)
 compiler_hook: Callable[[], object] = need("_C._dynamo.eval_frame.get_eval_frame_callback")
 """Set while a compiled function runs, between its graphs too."""
 _set_strategy = need("_C._dynamo.eval_frame.set_code_exec_strategy")
@@ -84,9 +87,16 @@ ENGINE = (torch.autograd, "_engine_run_backward")
 PUSH_SAVED_HOOKS = (torch._C._autograd, "_push_saved_tensors_default_hooks")
 DDP_BROADCAST = (torch.distributed, "_broadcast_coalesced")
 SCRIPT_TYPES = (torch._C.ScriptFunction, torch._C.ScriptMethod)
+TRACERS = [
+    (owner, name)
+    for owner in (torch._C, torch._C.ScriptModule)
+    for name in vars(owner)
+    if name.startswith("_create_") and ("_from_trace" in name or "_by_tracing" in name)
+]
 ENGINE_ARGUMENTS = ("grad_tensors", "keep_graph", "create_graph", "inputs")
 ENGINE_OUTPUTS = "t_outputs"
 
+set_storage: Callable[..., torch.Tensor] = need("_C.TensorBase.set_")
 version_of: Callable[[torch.Tensor], int] = operator.attrgetter("_version")
 base_of: Callable[[torch.Tensor], torch.Tensor | None] = operator.attrgetter("_base")
 storage_key: Callable[[torch.UntypedStorage], int] = operator.attrgetter("_cdata")
@@ -97,6 +107,17 @@ def sequences_of(nodes: list[Node]) -> list[int]:
     """A leaf's node has no number of its own, and saves nothing."""
     leaf_type = LeafNode
     return [node._sequence_nr() for node in nodes if type(node) is not leaf_type]
+
+
+def unobserved() -> AbstractContextManager[Any]:
+    """A context in which our own work on a tensor reaches no mode and no subclass."""
+    return _without_any_mode() if _dispatch_mode_count() else _without_functions()
+
+
+@contextmanager
+def _without_any_mode() -> Iterator[None]:
+    with _without_functions(), _without_dispatch_modes():
+        yield
 
 
 @functools.cache
@@ -143,10 +164,13 @@ def restore_mode(mode: Any, depth: int | None) -> None:
             push_mode(other)
 
 
+def has_own_dispatch(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH
+
+
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     """None for sparse, nested and wrapped tensors, whose memory is not one plain block."""
-    plain = type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH
-    if not plain or not _has_storage(tensor) or tensor.is_nested:
+    if has_own_dispatch(tensor) or not _has_storage(tensor) or tensor.is_nested:
         return None
     try:
         return tensor.untyped_storage()
@@ -262,7 +286,7 @@ def kernel_of(operator: Any) -> Callable[..., Any] | None:
 def plain_layers(sequential: torch.nn.Sequential, types: Container[type]) -> list[Any]:
     """Nothing, unless all are of these very types, none works in place, and to call one is just
     to call its class's `forward`."""
-    if any(_GLOBAL_HOOKS) or torch.nn.Module.__call__ is not _CALL_MODULE or _tracing_state():
+    if any(_GLOBAL_HOOKS) or torch.nn.Module.__call__ is not _CALL_MODULE:
         return []
     layers = list(iter(sequential))
     for layer in layers:
@@ -274,6 +298,15 @@ def plain_layers(sequential: torch.nn.Sequential, types: Container[type]) -> lis
         if state["_backward_hooks"] or state["_backward_pre_hooks"]:
             return []
     return layers
+
+
+def is_compiled(code: CodeType) -> bool:
+    """torch.compile's rewrite of a function keeps the user's file name, with lines of its own."""
+    return any(name.startswith(("__compiled_fn", "__resume_at")) for name in code.co_names)
+
+
+def enters_compiled_graph(code: CodeType) -> bool:
+    return code.co_filename.endswith(_EVAL_FRAME)
 
 
 def hooked_optimizers() -> list[type]:

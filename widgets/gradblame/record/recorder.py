@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gradblame.model.events import Event, Unwatched
-from gradblame.record import private
+from gradblame.record import blind_spots, private
 from gradblame.record.backward import Backwards, Request
 from gradblame.record.cuts import Cuts
 from gradblame.record.hooked import HookedSaves
 from gradblame.record.leaves import Leaves
 from gradblame.record.mode import Mode
 from gradblame.record.numpy_aliases import NumpyAliases
-from gradblame.record.operations import FUNCTORCH_NOTE, Operations
+from gradblame.record.operations import Operations
 from gradblame.record.sources import Sources
 from gradblame.record.state import State
 from gradblame.record.steps import Steps
@@ -121,7 +121,7 @@ class Recorder:
         self, engine: Callable[..., Any], outputs: Sequence[Any], /, *args: Any, **kwargs: Any
     ) -> Any:
         if private.in_functorch():
-            self.state.note(FUNCTORCH_NOTE)
+            self.state.note(blind_spots.FUNCTORCH)
             return engine(outputs, *args, **kwargs)
         run = self.guard(self._before_backward, outputs, args, kwargs)
         result, failure = None, None

@@ -160,6 +160,8 @@ def _read(
     if content is None:
         return Slot(name, "freed") if kind_of(error) == "freed-graph" else None
     facts = Facts.of(content, state)
+    if facts.memory is None:
+        state.note_unfollowed(content)
     complaint = complaint_in(error) if error else None
     if complaint and complaint.version == facts.version and complaint.shape in (None, facts.shape):
         slot = Slot(name, "overwritten", facts, complaint.saved_version, facts.version)

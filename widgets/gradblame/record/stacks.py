@@ -6,7 +6,7 @@ import itertools
 import operator
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import CodeType, FrameType
 from typing import Any
 
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from torch import is_grad_enabled, nn
 
 from gradblame.model.site import Site
-from gradblame.record import private
+from gradblame.record import blind_spots, private
 from gradblame.record.functions import running_functions
 from gradblame.record.sources import OWNERS, Owner, Sources, path_in_package
 from gradblame.record.syntax import Span, Syntax
@@ -25,6 +25,7 @@ Position = tuple[CodeType, int]
 _MOST_PLACES = 20_000
 _MOST_CALLERS = 12
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
+_HANDLER = "__torch_function__"
 _USER, _PACKAGE = Owner.USER, Owner.PACKAGE
 _MODULE_CALL = private.MODULE_CALL
 
@@ -79,13 +80,14 @@ def span_of(position: Position) -> Span:
 
 
 class Stacks:
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, note: Callable[[str], None]) -> None:
         self.sources = sources
+        self._note = note
         self._places: dict[tuple[Any, ...], Place] = {}
 
     def here(self, call: str, frame: FrameType | None = None) -> Place:
         """The place of the running call."""
-        frame = frame or sys._getframe(1)
+        frame = start = frame or sys._getframe(1)
         found: list[Position] = []
         key: list[Any] = [call]
         module = library = None
@@ -108,13 +110,13 @@ class Stacks:
         key += (id(module), in_function)
         place = self._places.get(tuple(key))
         if place is None or (place.module is not None and place.module() is not module):
-            place = self._add(tuple(key), Place(call, tuple(found)), module, below)
+            place = self._add(tuple(key), self._new(call, found, start), module, below)
             place.library, place.in_function = library, in_function
         return place
 
     def nearest(self, call: str, frame: FrameType | None) -> Place:
         """As `here`, with the user's nearest frame alone. Light watching calls it for every op."""
-        module = None
+        module, start = None, frame
         while frame is not None:
             code = frame.f_code
             if code is _MODULE_CALL:
@@ -133,8 +135,22 @@ class Stacks:
         key = (call, id(code), frame.f_lasti, id(module))
         place = self._places.get(key)
         if place is None or (place.module is not None and place.module() is not module):
+            if code.co_name == _HANDLER or private.is_compiled(code):
+                return self.here(call, start)
             place = self._add(key, Place(call, ((code, frame.f_lasti),)), module, below)
         return place
+
+    def _new(self, call: str, found: list[Position], frame: FrameType | None) -> Place:
+        """A compiled graph's work, and a call that a handler passes on, belong to the caller."""
+        found = list(itertools.dropwhile(lambda at: at[0].co_name == _HANDLER, found))
+        in_graph = False
+        while found and frame is not None and frame.f_code is not found[0][0]:
+            in_graph |= private.enters_compiled_graph(frame.f_code)
+            frame = frame.f_back
+        if in_graph and private.is_compiled(found[0][0]):
+            self._note(blind_spots.COMPILED.format("`torch.compile`"))
+            found = list(itertools.dropwhile(lambda at: private.is_compiled(at[0]), found))
+        return Place(call, tuple(found))
 
     def of_layers(self, layers: list[nn.Module], calls: Mapping[type, str]) -> list[Place]:
         """For the running Sequential, what `nearest` would have given inside each layer."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from gradblame.model.events import Event, Unwatched
-from gradblame.record import private
+from gradblame.record import blind_spots, private
 from gradblame.record.history import History
 from gradblame.record.memory import Memories
 from gradblame.record.sources import Sources
@@ -28,7 +28,7 @@ class State:
     def __init__(self, emit: Callable[[Event], None], sources: Sources) -> None:
         self.emit = emit
         self.deep = False
-        self.stacks = Stacks(sources)
+        self.stacks = Stacks(sources, self.note)
         self.history = History(self.stacks, self.note)
         self.memories = Memories()
         self.aliases: TensorMap[Alias] = TensorMap()
@@ -47,6 +47,10 @@ class State:
 
     def note(self, text: str) -> None:
         self.emit(Unwatched(text))
+
+    def note_unfollowed(self, tensor: torch.Tensor) -> None:
+        if text := blind_spots.of_tensor(tensor):
+            self.note(text)
 
     def claim(self, error: BaseException) -> bool:
         """True the first time, so that an error is reported once on its way up."""

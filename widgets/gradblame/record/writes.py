@@ -70,6 +70,8 @@ class Writes:
 
     def target(self, tensor: torch.Tensor, cause: str, fused: bool = False) -> Target | None:
         memory = self._state.memories.of(tensor)
+        if memory is None and cause != "step":
+            self._state.note_unfollowed(tensor)
         if memory is None or tensor.is_inference():
             return None
         region = Region.of(tensor) if fused or memory.delicate else None
@@ -148,9 +150,17 @@ class Writes:
             )
             memory = self._follow(target, write) if target.cause == "data" else target.memory
             memory.add(write)
-            self.copies.keep(write)
+            self.copies.keep(write, target.tensor)
             if state.deep or write.unseen or memory.delicate:
                 state.doubt_graphs()
+
+    def log_move(self, target: Target, place: Place) -> None:
+        """Views of the tensor stay on its old storage, and share its version all the same."""
+        moved = self._state.memories.of(target.tensor) or target.memory
+        both = [
+            target._replace(memory=m, region=None) for m in dict.fromkeys((target.memory, moved))
+        ]
+        self.log(self.landed(both), place, self._state.history.add(place))
 
     def log_step(
         self, parameters: list[torch.Tensor], versions: list[int], place: Place, time: int
