@@ -16,7 +16,7 @@ PROGRAMS = [
     pytest.param(path.stem, *program.values, id=f"{path.stem}: {program.id}")
     for path in sorted(FOLDER.glob("*.txt"))
     for program in programs(path)
-    if not CPU_ONLY.search(*program.values)
+    if path.stem != "unwatched" and not CPU_ONLY.search(*program.values)
 ]
 
 

@@ -5,6 +5,7 @@ import gc
 import sys
 import threading
 import weakref
+from collections import Counter
 from multiprocessing.process import BaseProcess
 
 import numpy as np
@@ -131,6 +132,30 @@ def test_no_tensor_is_kept_alive(deep):
             assert weight() is None
     finally:
         gc.enable()
+
+
+@LEVELS
+@pytest.mark.parametrize("kernel", [{}, {"foreach": True}, {"fused": True}], ids=str)
+def test_a_healthy_step_reads_no_value_that_the_program_does_not(deep, kernel):
+    """On an accelerator, each of these operators would wait for the device."""
+    reads = {f"aten::{name}" for name in ("_local_scalar_dense", "equal", "nonzero", "_to_copy")}
+
+    def count_reads(context):
+        net = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(True), nn.Linear(8, 1))
+        slow, optimizer = nn.Linear(8, 1), torch.optim.Adam(net.parameters(), **kernel)
+        with context, torch.profiler.profile() as profile:
+            for _ in range(4):
+                optimizer.zero_grad(set_to_none=False)
+                for _ in range(2):
+                    (net(torch.randn(16, 4)) - slow.bias.detach()).square().mean().backward()
+                nn.utils.clip_grad_norm_(net.parameters(), 1.0)
+                optimizer.step()
+                slow.weight.data.lerp_(net[3].weight.data, 0.1)
+        return Counter(event.name for event in profile.events() if event.name in reads)
+
+    unwatched = count_reads(contextlib.nullcontext())
+    assert unwatched["aten::_local_scalar_dense"] > 0  # Adam's own count of steps
+    assert count_reads(Session(deep)) == unwatched
 
 
 def test_a_fault_of_ours_stops_the_watching_and_not_the_run(monkeypatch, capsys):
