@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -22,9 +20,7 @@ from gradblame.record import blind_spots, private, sequences, threads
 from gradblame.record.recorder import Recorder, active
 from gradblame.record.steps import is_self_contained
 from gradblame.record.tensor_map import tensors_in
-
-Original = Callable[..., Any]
-Wrapper = Callable[..., Any]
+from gradblame.record.wrapping import Original, patch, replace, short_cut
 
 _FAST_PATHS = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 
@@ -32,89 +28,33 @@ _FAST_PATHS = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAt
 def install() -> ExitStack:
     """Closing the result leaves torch as it was."""
     with ExitStack() as undo:
-        _patch(undo, *private.ENGINE, Recorder.run_backward, threads.note_unwatched_work)
-        _patch(undo, torch.Tensor, "backward", Recorder.unwatched)  # the engine's patch sees it
-        _patch(undo, torch.Tensor, "set_", _set)
-        _patch(undo, *private.PUSH_SAVED_HOOKS, _push_saved_hooks)
-        _patch(undo, Optimizer, "zero_grad", _optimizer_zero_grad)
-        _patch(undo, Optimizer, "add_param_group", _add_param_group)
-        _patch(undo, nn.Module, "zero_grad", _module_zero_grad)
-        _patch(undo, torch.utils, "swap_tensors", _swap_tensors)
+        patch(undo, *private.ENGINE, Recorder.run_backward, threads.note_unwatched_work)
+        patch(undo, torch.Tensor, "backward", Recorder.unwatched)  # the engine's patch sees it
+        patch(undo, torch.Tensor, "set_", _set)
+        patch(undo, *private.PUSH_SAVED_HOOKS, _push_saved_hooks)
+        patch(undo, Optimizer, "zero_grad", _optimizer_zero_grad)
+        patch(undo, Optimizer, "add_param_group", _add_param_group)
+        patch(undo, nn.Module, "zero_grad", _module_zero_grad)
+        patch(undo, torch.utils, "swap_tensors", _swap_tensors)
         for optimizer in private.hooked_optimizers():
-            _short_cut(undo, optimizer, "step", _step)
+            short_cut(undo, optimizer, "step", _step)
         for leaf_maker in (nn.Parameter, torch.autograd.Variable):
-            _patch(undo, type(leaf_maker), "__call__", _new_leaf)
+            patch(undo, type(leaf_maker), "__call__", _new_leaf)
         for module in _FAST_PATHS:
-            _patch(undo, module, "__call__", _keep_fast_path)
-        _short_cut(undo, nn.Sequential, "forward", sequences.forward)
+            patch(undo, module, "__call__", _keep_fast_path)
+        short_cut(undo, nn.Sequential, "forward", sequences.forward)
         for script in private.SCRIPT_TYPES:
-            _patch(undo, script, "__call__", _script)
+            patch(undo, script, "__call__", _script)
         for tracer in private.TRACERS:  # a trace would record our own work
-            _patch(undo, *tracer, Recorder.unwatched)
+            patch(undo, *tracer, Recorder.unwatched)
         if hasattr(*private.DDP_BROADCAST):
-            _patch(undo, *private.DDP_BROADCAST, _broadcast)
+            patch(undo, *private.DDP_BROADCAST, _broadcast)
         undo.enter_context(register_optimizer_step_pre_hook(_before_step))
         undo.enter_context(register_optimizer_step_post_hook(_after_step))
-        _replace(undo, threading.Thread, "start", threads.wrap_start)
-        _replace(undo, threading.Condition, "notify", threads.wrap_notify)
-        _patch(undo, BaseProcess, "start", threads.start_process)
+        replace(undo, threading.Thread, "start", threads.wrap_start)
+        replace(undo, threading.Condition, "notify", threads.wrap_notify)
+        patch(undo, BaseProcess, "start", threads.start_process)
         return undo.pop_all()
-
-
-def _replace(undo: ExitStack, owner: Any, name: str, wrap: Callable[[Original], Wrapper]) -> None:
-    own = vars(owner).get(name)
-
-    def inherited(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return getattr(super(owner, self), name)(*args, **kwargs)
-
-    wrapper = functools.wraps(own)(wrap(own)) if own else wrap(inherited)
-
-    def restore() -> None:
-        # If somebody has wrapped ours since, it stays under theirs and does nothing.
-        if vars(owner).get(name) is wrapper:
-            setattr(owner, name, own) if own else delattr(owner, name)
-
-    setattr(owner, name, wrapper)
-    undo.callback(restore)
-
-
-def _patch(
-    undo: ExitStack,
-    owner: Any,
-    name: str,
-    watched: Wrapper,
-    elsewhere: Callable[[], None] | None = None,
-) -> None:
-    """Route calls through `watched(recorder, original, ...)` on a thread that is being watched."""
-
-    def wrap(original: Original) -> Wrapper:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if not is_compiling():
-                if (recorder := active()) is not None:
-                    return watched(recorder, original, *args, **kwargs)
-                if elsewhere is not None:
-                    elsewhere()
-            return original(*args, **kwargs)
-
-        private.keep_from_compiler(wrapper, callees_too=False)
-        return wrapper
-
-    private.keep_from_compiler(watched)
-    _replace(undo, owner, name, wrap)
-
-
-def _short_cut(undo: ExitStack, owner: Any, name: str, quicker: Wrapper) -> None:
-    """As `_patch`, for what torch.compile may start at. It has to see through this wrapper."""
-
-    def wrap(original: Original) -> Wrapper:
-        def short_cut(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if not (is_compiling() or private.compiler_hook()) and (recorder := active()):
-                return quicker(recorder, original, self, *args, **kwargs)
-            return original(self, *args, **kwargs)
-
-        return short_cut
-
-    _replace(undo, owner, name, wrap)
 
 
 def _push_saved_hooks(recorder: Recorder, push: Original, pack: Any, unpack: Any) -> Any:
