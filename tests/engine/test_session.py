@@ -30,6 +30,7 @@ PATCHED = (
     torch.optim.SGD,
     torch.Tensor,
     nn.Module,
+    nn.Parameter,
     nn.Sequential,
     nn.MultiheadAttention,
     nn.TransformerEncoder,

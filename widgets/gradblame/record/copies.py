@@ -106,4 +106,4 @@ def _packed(tensor: torch.Tensor) -> torch.Tensor:
 def _bytes_of(tensor: torch.Tensor, region: Region) -> torch.Tensor:
     start, stop = region.extent
     empty = torch.empty(0, dtype=torch.uint8, device=tensor.device)
-    return private.set_storage(empty, tensor.untyped_storage(), start, (stop - start,), (1,))
+    return empty.set_(tensor.untyped_storage(), start, (stop - start,), (1,))

@@ -30,7 +30,7 @@ def install() -> ExitStack:
     with ExitStack() as undo:
         patch(undo, *private.ENGINE, Recorder.run_backward, threads.note_unwatched_work)
         patch(undo, torch.Tensor, "backward", Recorder.unwatched)  # the engine's patch sees it
-        patch(undo, torch.Tensor, "set_", _set)
+        patch(undo, nn.Parameter, "set_", _set)  # on Tensor it would break torch.compile
         patch(undo, *private.PUSH_SAVED_HOOKS, _push_saved_hooks)
         patch(undo, Optimizer, "zero_grad", _optimizer_zero_grad)
         patch(undo, Optimizer, "add_param_group", _add_param_group)

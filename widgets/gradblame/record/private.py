@@ -96,7 +96,6 @@ TRACERS = [
 ENGINE_ARGUMENTS = ("grad_tensors", "keep_graph", "create_graph", "inputs")
 ENGINE_OUTPUTS = "t_outputs"
 
-set_storage: Callable[..., torch.Tensor] = need("_C.TensorBase.set_")
 version_of: Callable[[torch.Tensor], int] = operator.attrgetter("_version")
 base_of: Callable[[torch.Tensor], torch.Tensor | None] = operator.attrgetter("_base")
 storage_key: Callable[[torch.UntypedStorage], int] = operator.attrgetter("_cdata")
