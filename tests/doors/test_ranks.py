@@ -105,3 +105,21 @@ if __name__ == "__main__":
     assert ran.status == 1, ran.err
     assert places(tmp_path / "r.rank0.json") == [("silent-overwrite", "a.py:8", "a.py:7")]
     assert "which this report does not cover" in (tmp_path / "r.json").read_text()
+
+
+def test_a_child_that_the_program_terminates_ends_at_once(tmp_path):
+    script = """\
+import multiprocessing, time
+def work(ready):
+    try:
+        ready.set()
+        time.sleep(600)
+    finally:
+        print("tidied")
+if __name__ == "__main__":
+    child = multiprocessing.Process(target=work, args=[ready := multiprocessing.Event()])
+    child.start(); ready.wait(); child.terminate(); child.join()
+    print(child.exitcode)
+"""
+    write(tmp_path, {"a.py": script})
+    assert gradblame(tmp_path, "run", "a.py").out == python(tmp_path, "a.py").out == "-15\n"

@@ -20,6 +20,7 @@ Deliver = Callable[[Diagnosis, int], None]
 
 # These start helpers for themselves, which serve one request after another.
 _SERVICES = ("torch.utils.data", "multiprocessing.pool", "multiprocessing.managers", "concurrent.")
+_LAUNCHER = "torch.multiprocessing.spawn"
 
 
 class Children:
@@ -53,32 +54,38 @@ class Children:
         self._pid = 0
 
     def _adopt(self, process: BaseProcess) -> None:
-        if service := _service_on_stack():
+        if service := _on_stack(_SERVICES):
             self.missed_some |= service != _SERVICES[0]
             return
         self._folder = self._folder or tempfile.TemporaryDirectory(prefix="gradblame-")
         mark = Path(self._folder.name, str(self._count))
+        launched = bool(_on_stack((_LAUNCHER,)))
         process.run = functools.partial(  # type: ignore[method-assign]
-            _run_watched, process, vars(process).get("run"), self._deliver, mark
+            _run_watched, process, vars(process).get("run"), self._deliver, mark, launched
         )
         self._count += 1
 
 
-def _service_on_stack() -> str:
+def _on_stack(modules: tuple[str, ...]) -> str:
     frame = sys._getframe()
     while frame.f_back is not None:
         frame = frame.f_back
         module = frame.f_globals.get("__name__", "")
-        if service := next((name for name in _SERVICES if module.startswith(name)), ""):
-            return service
+        if found := next((name for name in modules if module.startswith(name)), ""):
+            return found
     return ""
 
 
 def _run_watched(
-    process: BaseProcess, own_run: Callable[[], None] | None, deliver: Deliver, mark: Path
+    process: BaseProcess,
+    own_run: Callable[[], None] | None,
+    deliver: Deliver,
+    mark: Path,
+    launched: bool,
 ) -> None:
+    """Only a launcher's SIGTERM is delayed for the report: it kills a rank that lingers."""
     watcher, rank, error = Watcher(), int(mark.name), None
-    with ranks.outlast_launcher(rank) as program_ended:
+    with ranks.outlast_launcher(rank if launched else None) as program_ended:
         try:
             watcher.start()
             own_run() if own_run else type(process).run(process)
