@@ -187,6 +187,21 @@ def test_the_oldest_history_is_dropped_and_the_report_says_so(monkeypatch):
     assert "Only the last 50 operations" in watched.diagnosis.notes[0]
 
 
+@LEVELS
+def test_a_module_made_at_every_step_does_not_swell_the_history(deep):
+    def places():
+        return sum(type(item) is stacks.Place for item in gc.get_objects())
+
+    weight, counts = torch.ones(2, requires_grad=True), []
+    with Session(deep):
+        for _ in range(2):
+            for _ in range(300):
+                nn.MSELoss()(nn.Sequential(nn.Tanh())(weight), torch.ones(2)).backward()
+            gc.collect()
+            counts.append(places())
+    assert counts[1] <= counts[0]
+
+
 def test_a_debuggers_trace_function_is_left_alone():
     def debugger(*args):
         return None

@@ -24,6 +24,7 @@ Position = tuple[CodeType, int]
 
 _MOST_PLACES = 20_000
 _MOST_CALLERS = 12
+_FLEETING = 100
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
 _HANDLER = "__torch_function__"
 _USER, _PACKAGE = Owner.USER, Owner.PACKAGE
@@ -84,6 +85,8 @@ class Stacks:
         self.sources = sources
         self._note = note
         self._places: dict[tuple[Any, ...], Place] = {}
+        self._latest: dict[tuple[Any, ...], tuple[Place, int]] = {}
+        """For calls that differ in their module alone: the last, and how many have died."""
 
     def here(self, call: str, frame: FrameType | None = None) -> Place:
         """The place of the running call."""
@@ -167,10 +170,25 @@ class Stacks:
     def _add(self, key: tuple[Any, ...], place: Place, module: Any, below: bool) -> Place:
         if len(self._places) > _MOST_PLACES:
             self._places.clear()
-        self._places[key] = place
+            self._latest.clear()
         if module is not None:
             place.module = weakref.ref(module)
             place.module_below = _describe(module) if below else ""
+            place = self._shared_if_fleeting(place)
+        self._places[key] = place
+        return place
+
+    def _shared_if_fleeting(self, place: Place) -> Place:
+        """`nn.MSELoss()(a, b)` makes a module at every step, and each would get its own place."""
+        key = place.call, place.module_below, *((id(code), at) for code, at in place.frames)
+        latest, deaths = self._latest.get(key, (place, 0))
+        if latest.module is None:
+            return latest
+        deaths += latest.module() is None
+        if deaths > _FLEETING:
+            kind = place.module_below.partition("(")[0]
+            place.module, place.module_below = None, kind and f"{kind}(…)"
+        self._latest[key] = place, deaths
         return place
 
     def site(self, place: Place, module_path: str = "") -> Site | None:
