@@ -38,9 +38,14 @@ _CAUSES = {
         "A custom Function or a reentrant checkpoint records nothing inside, and passes gradient "
         "only if one of its inputs requires grad.",
     ),
+    "unreturned": (
+        "`{op}`",
+        "Of the values made inside a custom Function or a reentrant checkpoint, only those that it "
+        "returns have a graph.",
+    ),
 }
 # Where several cuts would explain it, the more deliberate ones come last.
-_LAST = {"no_grad": 1, "discrete": 2, "function": 3, "frozen": 4}
+_LAST = {"no_grad": 1, "discrete": 2, "function": 3, "unreturned": 4, "frozen": 5}
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from gradblame.diagnose.accounts import Accounts, Deposit
-from gradblame.diagnose.common import Found, first_use, labels
+from gradblame.diagnose.common import Found, first_use, labels, line_of
 from gradblame.diagnose.pictures import feeds, marked
 from gradblame.model.events import Stepped
 from gradblame.model.finding import Finding, Role
@@ -81,6 +81,9 @@ class StrayGradients:
 
     def _applied_twice(self, suspect: _Suspect) -> Found:
         site, network = suspect.deposits[0].site, self._accounts.network(suspect.leaves)
+        advice = "Call `zero_grad()` once for each step."
+        if site is not None and site.inside and line_of(site) == line_of(suspect.step.site):
+            advice = "A library makes both calls, so look at its settings and its callbacks."
         return self._found(
             "twice",
             f"the same gradient of {network} is applied more than once",
@@ -93,8 +96,7 @@ class StrayGradients:
                     "applies it again, after an earlier step already has",
                 ),
             ],
-            "Backward adds to `.grad`, and nothing cleared it after the update. Call `zero_grad()` "
-            "once for each step.",
+            "Backward adds to `.grad`, and nothing cleared it after the update. " + advice,
         )
 
     def _applied_by_another(self, suspect: _Suspect) -> Iterator[Found]:

@@ -122,7 +122,7 @@ class Backwards:
         if wants_picture or doubtful or state.backward_depth:
             scene.slots = read_slots(running, state, gently=True)
             run.silent = SilentCheck(state, self._guard)
-            run.silent.arm(scene.slots, self._recomputed_time())
+            run.silent.arm(scene.slots, self._since_first_run(origin))
         if state.deep and not state.backward_depth:
             run.cuts, run.dead_terms = self._cuts.reaching(request.outputs, origin.place, sequences)
         return run
@@ -201,11 +201,13 @@ class Backwards:
             return ""
         return str(error) if self._state.claim(error) else ""
 
-    def _recomputed_time(self) -> int | None:
+    def _since_first_run(self, outer: Origin) -> range | None:
+        """Under a reentrant checkpoint: the times from its forward pass to this backward call."""
         node = private.running_node() if self._state.backward_depth else None
         if node is None or "Checkpoint" not in node.name():
             return None
-        return self._state.history.origin_of(node).time
+        made = self._state.history.origin_of(node).time
+        return None if made is None else range(made + 1, outer.time or 0)
 
     def _snapshot(self, run: Run, message: str) -> Snapshot | None:
         scene = run.scene

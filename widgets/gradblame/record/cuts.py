@@ -120,11 +120,13 @@ class Cuts:
     def _bit(self, tensor: torch.Tensor) -> int:
         leaf = self._leaves.known.get(tensor)
         if leaf is not None and leaf.key in self._bits:
-            return self._bits[leaf.key]
+            return 1 << self._bits[leaf.key]
         trainable = isinstance(tensor, nn.Parameter) or (leaf is not None and leaf.in_optimizer)
+        if trainable and len(self._bits) >= _MOST_BITS:
+            self._state.note(f"Cuts are traced for the first {_MOST_BITS:,} parameters only.")
         if not trainable or len(self._bits) >= _MOST_BITS:
             return 0
-        return self._bits.setdefault(self._leaves.key_of(tensor), 1 << len(self._bits))
+        return 1 << self._bits.setdefault(self._leaves.key_of(tensor), len(self._bits))
 
     def _trace_of(
         self, name: str, args: Args, output: torch.Tensor, trace: Trace, live: torch.Tensor | None
@@ -135,6 +137,8 @@ class Cuts:
             return self._severed(name, _CAUSES[name], trace, live)
         if not torch.is_grad_enabled():
             return self._severed(name, "no_grad", trace, live)
+        if not live.requires_grad and output.is_floating_point():
+            return self._left_a_function(trace)
         if not output.requires_grad:
             return self._severed(name, "discrete", trace, live)
         terms = self._terms.after(name, args, output, trace.terms)
@@ -184,8 +188,13 @@ class Cuts:
         crossing = self._points.cross(place, cause, live, trace.leaves)
         if holders := {self._leaves.key_of(tensor) for tensor in into if self._bit(tensor)}:
             crossing.point.holders |= holders
-        earlier = tuple(c._replace(direct=False) if c.direct else c for c in trace.crossings)
-        return Trace(trace.leaves if cause == "function" else 0, joined(earlier, (crossing,)))
+        return Trace(trace.leaves if cause == "function" else 0, _after(trace, crossing))
+
+    def _left_a_function(self, trace: Trace) -> Trace:
+        """The value was made inside a custom Function, and autograd did not join it up."""
+        place = self._state.history.function_place
+        crossing = self._points.cross(place, "unreturned", None, trace.leaves)
+        return Trace(0, _after(trace, crossing))
 
     def _escape(self, name: str, trace: Trace, live: torch.Tensor | None) -> None:
         if live is not None:
@@ -215,7 +224,7 @@ class Cuts:
         if crossing.leaves not in self._keys:
             if len(self._keys) > 256:
                 self._keys.clear()
-            keys = (key for key, bit in self._bits.items() if bit & crossing.leaves)
+            keys = (key for key, bit in self._bits.items() if crossing.leaves >> bit & 1)
             self._keys[crossing.leaves] = frozenset(keys)
         point, leaves = crossing.point, self._keys[crossing.leaves]
         return Cut(
@@ -228,6 +237,11 @@ class Cuts:
             point.upstream,
             point.holders,
         )
+
+
+def _after(trace: Trace, crossing: Crossing) -> tuple[Crossing, ...]:
+    earlier = tuple(c._replace(direct=False) if c.direct else c for c in trace.crossings)
+    return joined(earlier, (crossing,))
 
 
 def _makes_new(name: str) -> bool:

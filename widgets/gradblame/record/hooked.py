@@ -11,6 +11,8 @@ import torch
 from torch.utils import checkpoint
 
 from gradblame.record import private
+from gradblame.record.copies import holds_values, undo
+from gradblame.record.memory import Region, WriteRecord
 from gradblame.record.private import Node
 from gradblame.record.slots import Facts, Packed, Slot
 from gradblame.record.stacks import Place
@@ -90,7 +92,20 @@ class HookedSaves:
         if write is None and original:
             later = (w for w in facts.memory.writes if w.follows(packed.time))
             write = next((w for w in later if w.cause in ("fused", "step")), None)
+            write = write or _unseen_change(tensor, facts.memory.writes, packed.time)
         if write is not None:
             slot.state, slot.write = "silent-overwrite", write
             slot.version = private.known_version(tensor)
             self.found_stale = True
+
+
+def _unseen_change(
+    tensor: torch.Tensor, writes: list[WriteRecord], since: int
+) -> WriteRecord | None:
+    """A write through `.data` counts only if the copies show that it changed the tensor."""
+    later = [write for write in writes if write.follows(since)]
+    if not later or any(write.earlier is None for write in later) or not holds_values(tensor):
+        return None
+    region = Region.of(tensor)
+    undone = undo(tensor, [w for w in later if w.rebound is None and w.touches(region)])
+    return undone.culprit if undone else None

@@ -166,7 +166,8 @@ class Leaves:
             if leaf is None:
                 continue
             if leaf.in_optimizer:
-                if self._state.backward_calls and leaf.writes < 2:
+                clips = "clamp" in place.call or "clip" in place.call  # which teaches it nothing
+                if self._state.backward_calls and leaf.writes < 2 and not clips:
                     leaf.writes += 1
                     self._state.emit(LeavesChanged("written", (leaf.key,)))
             elif leaf.grad_was_read and leaf.filled_at is not None:

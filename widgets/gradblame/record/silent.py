@@ -38,8 +38,8 @@ class SilentCheck:
         self._attributes: list[tuple[Node, Slot, WriteRecord]] = []
         self.confirmed = False
 
-    def arm(self, slots: Slots, recomputes: int | None) -> None:
-        """`recomputes` is the time of the forward pass that this graph is a rerun of."""
+    def arm(self, slots: Slots, recomputes: range | None) -> None:
+        """If this graph is a rerun, `recomputes` spans from the first run to this backward call."""
         for node, saved in slots.items():
             for slot in saved:
                 memory = slot.facts.memory if slot.facts else None
@@ -54,7 +54,7 @@ class SilentCheck:
             self._state.on_read = None
 
     def _examine(
-        self, node: Node, slot: Slot, writes: list[WriteRecord], recomputes: int | None
+        self, node: Node, slot: Slot, writes: list[WriteRecord], recomputes: range | None
     ) -> None:
         history = self._state.history
         saved_at = history.origin_of(node).time
@@ -64,7 +64,8 @@ class SilentCheck:
         if slot.saved_version is not None and any(_is_noticed(write, slot) for write in later):
             return
         if recomputes is not None:
-            later += [w for w in writes if w.cause in ("step", "fused") and w.follows(recomputes)]
+            between = (w for w in writes if w.time in recomputes and not w.place.in_function)
+            later[:0] = (w for w in between if w.earlier is not None or _surely_changes(w))
         tensor = _content(node, slot) if later else None
         if tensor is None or not holds_values(tensor) or private.is_training_norm(node):
             return
@@ -95,8 +96,7 @@ class SilentCheck:
         return self._without_copy(uncopied, drifting=undone is not None and undone.drifting)
 
     def _without_copy(self, write: WriteRecord, drifting: bool) -> tuple[None, WriteRecord] | None:
-        arithmetic = write.place.call.removeprefix("_foreach_").startswith(_ARITHMETIC)
-        if drifting or arithmetic or write.cause in ("step", "fused"):
+        if drifting or _surely_changes(write):
             return None, write
         self._state.note(
             f"{self._state.stacks.site(write.place) or 'Some line'} wrote to a saved tensor "
@@ -127,6 +127,11 @@ class SilentCheck:
             slot.state, slot.write = "silent-overwrite", write
             slot.hooked = self._state.backward_depth > 1 and not write.unseen
             self.confirmed = True
+
+
+def _surely_changes(write: WriteRecord) -> bool:
+    arithmetic = write.place.call.removeprefix("_foreach_").startswith(_ARITHMETIC)
+    return arithmetic or write.cause in ("step", "fused")
 
 
 def _is_noticed(write: WriteRecord, slot: Slot) -> bool:
