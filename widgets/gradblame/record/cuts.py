@@ -43,6 +43,7 @@ class Cuts:
         self._state, self._leaves = state, leaves
         self.traces: TensorMap[Trace] = TensorMap()
         self.frozen: TensorMap[Trace] = TensorMap()
+        self.made_inside: TensorMap[Place] = TensorMap()
         self._points = CutPoints(state, leaves)
         self._escapes = Escapes(state)
         self._bits: dict[int, int] = {}
@@ -136,11 +137,16 @@ class Cuts:
         if name in _CAUSES and _is_leaf(output):
             return self._severed(name, _CAUSES[name], trace, live)
         if not torch.is_grad_enabled():
-            return self._severed(name, "no_grad", trace, live)
-        if not live.requires_grad and output.is_floating_point():
-            return self._left_a_function(trace)
+            trace = self._severed(name, "no_grad", trace, live)
+            if trace.leaves:  # inside a custom Function, which may yet return it
+                self.made_inside.set(output, self._state.history.function_place)
+            return trace
         if not output.requires_grad:
-            return self._severed(name, "discrete", trace, live)
+            function = None if live.requires_grad else self.made_inside.get(live)
+            if function is None or not output.is_floating_point():
+                return self._severed(name, "discrete", trace, live)
+            crossing = self._points.cross(function, "unreturned", None, trace.leaves)
+            return Trace(0, _after(trace, crossing))
         terms = self._terms.after(name, args, output, trace.terms)
         return trace if terms is trace.terms else trace._replace(terms=terms)
 
@@ -189,12 +195,6 @@ class Cuts:
         if holders := {self._leaves.key_of(tensor) for tensor in into if self._bit(tensor)}:
             crossing.point.holders |= holders
         return Trace(trace.leaves if cause == "function" else 0, _after(trace, crossing))
-
-    def _left_a_function(self, trace: Trace) -> Trace:
-        """The value was made inside a custom Function, and autograd did not join it up."""
-        place = self._state.history.function_place
-        crossing = self._points.cross(place, "unreturned", None, trace.leaves)
-        return Trace(0, _after(trace, crossing))
 
     def _escape(self, name: str, trace: Trace, live: torch.Tensor | None) -> None:
         if live is not None:

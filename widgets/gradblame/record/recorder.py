@@ -81,7 +81,8 @@ class Recorder:
             notes.clear()
 
     def tensor_maps(self) -> tuple[Any, ...]:
-        return self.leaves.known, self.state.aliases, self.cuts.traces, self.cuts.frozen
+        cuts = self.cuts
+        return self.leaves.known, self.state.aliases, cuts.traces, cuts.frozen, cuts.made_inside
 
     @private.uncompiled
     def guard(self, work: Callable[..., Result], *args: Any) -> Result | None:
