@@ -13,6 +13,7 @@ from support.watched import programs, run
 HAS_SCRIPT = pytest.mark.skipif(
     not hasattr(torch.jit, "script"), reason="this torch has no TorchScript"
 )
+COMPILE_HIDES_ITS_CALLS = torch.__version__ >= "2.14"
 TRAINING = """
 net = nn.Sequential(nn.Linear(3, 3), nn.ReLU(inplace=True), nn.Linear(3, 1))
 opt = torch.optim.SGD(net.parameters(), lr=0.1)
@@ -49,7 +50,7 @@ def test_compiled_code_counts_as_one_call(compiled, named):
     faulty = run(text + LATE_BACKWARD)
     (finding,) = faulty.findings
     assert finding.blame.line == faulty.line("blame")
-    hides_its_calls = named == "torch.compile" and torch.__version__ >= "2.14"
+    hides_its_calls = named == "torch.compile" and COMPILE_HIDES_ITS_CALLS
     assert (hides_its_calls and finding.saved is None) or finding.saved.line == faulty.line("saved")
 
 
@@ -59,10 +60,13 @@ def test_what_is_unwatched_is_named_and_no_other_line_takes_the_blame(text, deep
     """A program's title starts with the words that the report must have."""
     watched, named = run(text, deep), request.node.callspec.id.partition(":")[0]
     notes = [*watched.diagnosis.notes, *(note for f in watched.findings for note in f.notes)]
-    assert named in " ".join(notes)
-    assert str(watched.error) == str(run(text, watch=False).error)
     lines = [(f.blame and f.blame.line, f.saved and f.saved.line) for f in watched.findings]
-    assert lines == [(watched.line("blame"), watched.line("saved"))] * bool(watched.error)
+    expected = [(watched.line("blame"), watched.line("saved"))] * bool(watched.error)
+    if named == "torch.compile" and COMPILE_HIDES_ITS_CALLS:
+        named, expected = "compiled code", [(None, None if "print" in text else expected[0][1])]
+    assert named in " ".join(notes)
+    assert lines == expected
+    assert str(watched.error) == str(run(text, watch=False).error)
 
 
 @HAS_SCRIPT

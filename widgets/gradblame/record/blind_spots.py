@@ -23,6 +23,8 @@ def of_tensor(tensor: torch.Tensor) -> str:
     if tensor.is_nested:
         return _UNFOLLOWED.format("nested tensors")
     if private.has_own_dispatch(tensor):
+        if type(tensor).__module__.startswith("torch._subclasses"):
+            return ""  # the compiler's own stand-in, while it traces
         name = type(tensor).__name__
         return _UNFOLLOWED.format(f"`{name}`, a tensor subclass with `__torch_dispatch__`,")
     if tensor.layout != torch.strided:

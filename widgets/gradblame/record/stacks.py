@@ -71,13 +71,15 @@ def span_of(position: Position) -> Span:
     code, offset = position
     if offset < 0:
         return Span(-offset)
-    key = id(code), offset
-    if key not in _spans:
-        if len(_spans) > _MOST_PLACES:
-            _spans.clear()
-        line, *rest = next(itertools.islice(code.co_positions(), offset // 2, None))
-        _spans[key] = code, Span(line or code.co_firstlineno, *rest)
-    return _spans[key][1]
+    if known := _spans.get((id(code), offset)):
+        return known[1]
+    line, *rest = next(itertools.islice(code.co_positions(), offset // 2, None))
+    span = Span(line or code.co_firstlineno, *rest)
+    if len(_spans) > _MOST_PLACES:
+        _spans.clear()
+    if not private.is_compiled(code):  # torch.compile trips over one that lives until exit
+        _spans[id(code), offset] = code, span
+    return span
 
 
 class Stacks:
