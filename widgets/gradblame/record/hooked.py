@@ -90,20 +90,17 @@ class HookedSaves:
             return
         write = facts.memory.write_from(facts.version, facts.counter, packed.time)
         if write is None and original:
-            later = (w for w in facts.memory.writes if w.follows(packed.time))
+            later = [w for w in facts.memory.writes if w.follows(packed.time)]
             write = next((w for w in later if w.cause in ("fused", "step")), None)
-            write = write or _unseen_change(tensor, facts.memory.writes, packed.time)
+            write = write or _unseen_change(tensor, later)
         if write is not None:
             slot.state, slot.write = "silent-overwrite", write
             slot.version = private.known_version(tensor)
             self.found_stale = True
 
 
-def _unseen_change(
-    tensor: torch.Tensor, writes: list[WriteRecord], since: int
-) -> WriteRecord | None:
+def _unseen_change(tensor: torch.Tensor, later: list[WriteRecord]) -> WriteRecord | None:
     """A write through `.data` counts only if the copies show that it changed the tensor."""
-    later = [write for write in writes if write.follows(since)]
     if not later or any(write.earlier is None for write in later) or not holds_values(tensor):
         return None
     region = Region.of(tensor)
