@@ -202,6 +202,17 @@ def test_a_module_made_at_every_step_does_not_swell_the_history(deep):
     assert counts[1] <= counts[0]
 
 
+def test_a_large_numpy_buffer_that_is_refilled_between_two_forward_passes_is_a_fault():
+    watched = run("""
+        net, buffer, loss = nn.Linear(1024, 1), np.zeros((512, 1024), np.float32), 0
+        for value in (1, 2):
+            buffer[:] = value
+            loss = loss + net(torch.from_numpy(buffer)).sum()
+        loss.backward()
+    """)
+    assert [(one.kind, one.cause) for one in watched.findings] == [("silent-overwrite", "numpy")]
+
+
 def test_a_debuggers_trace_function_is_left_alone():
     def debugger(*args):
         return None

@@ -73,7 +73,7 @@ class NumpyAliases:
         self._in_graphs.add(storage)
         # Sharing memory with NumPy is what makes a storage unresizable.
         if not storage.resizable():
-            self._watch(tensor, storage)
+            self._watch(tensor, storage, self._logs.ops.now - 1)
 
     def note_shared(self, tensor: torch.Tensor) -> None:
         """Note a tensor that NumPy has just got."""
@@ -81,16 +81,22 @@ class NumpyAliases:
         if storage is not None and storage in self._in_graphs:
             self._watch(tensor, storage)
 
-    def _watch(self, tensor: torch.Tensor, storage: torch.UntypedStorage) -> None:
+    def _watch(
+        self, tensor: torch.Tensor, storage: torch.UntypedStorage, op_time: int | None = None
+    ) -> None:
+        """Take a new copy. The op at `op_time` has read the present values, so a change that is
+        noticed only now must not count as later than that op."""
         if not tensor.is_cpu:
             return
         memory, region = self._logs.memories.of(tensor), Region.of(tensor)
         start, stop = region.extent
         if memory is None or stop == start:
             return
-        if known := self._buffers.get((memory, region.extent)):
-            self._check(known, lambda: UNKNOWN)
-            self._forget(known)
+        for known in [one for one in self._buffers.values() if one.memory is memory]:
+            if known.start < stop and start < known.start + len(known.content):
+                self._check(known, lambda: UNKNOWN, op_time)
+        if same := self._buffers.get((memory, region.extent)):
+            self._forget(same)
         if self._bytes + stop - start > MOST_BYTES or len(self._buffers) >= MOST_BUFFERS:
             self._logs.note(
                 "Too much memory was shared with NumPy to keep a copy, so a write through NumPy "
@@ -120,7 +126,7 @@ class NumpyAliases:
         self._buffers.clear()
         self._bytes = 0
 
-    def _check(self, buffer: _Buffer, place: Callable[[], Place]) -> None:
+    def _check(self, buffer: _Buffer, place: Callable[[], Place], time: int | None = None) -> None:
         content = buffer.read()
         if content == buffer.content:
             return
@@ -129,7 +135,7 @@ class NumpyAliases:
             with private.unobserved():
                 earlier = torch.frombuffer(bytearray(buffer.content), dtype=torch.uint8)
             at = place()
-            time = self._logs.ops.add(at)
+            time = self._logs.ops.add(at) if time is None else time
             write = WriteRecord(at, time, 0, 0, "numpy", "NumPy", buffer.region, earlier=earlier)
             write.function_time = buffer.function_time if at.in_function else -1
             self._logs.add_write(buffer.memory, write)
