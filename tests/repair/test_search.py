@@ -203,6 +203,45 @@ def test_a_slow_programs_search_ends_at_the_first_verified_edit():
     assert "the program is slow" in fixes.candidates[1].judgement.reason
 
 
+SEVERAL_WRITES = """\
+    w = torch.ones(3, requires_grad=True)
+    a, b, c = w.exp(), w.tanh(), w.sigmoid()
+    a += 1
+    b *= 2
+    c -= 3
+    (a * b * c).sum().backward()"""
+SEVERAL_STEPS = """\
+    actor, one, two = nn.Linear(2, 2), nn.Linear(2, 1), nn.Linear(2, 1)
+    acting, first, second = (torch.optim.SGD(m.parameters(), lr=0.1) for m in (actor, one, two))
+    for x in torch.randn(3, 2):
+        actor_loss = one(actor(x)).sum() + two(actor(x)).sum()
+        first.zero_grad()
+        one(x).sum().backward()
+        first.step()
+        second.zero_grad()
+        two(x).sum().backward()
+        second.step()
+        acting.zero_grad()
+        actor_loss.backward()
+        acting.step()"""
+
+
+@pytest.mark.parametrize("text", [SEVERAL_WRITES, SEVERAL_STEPS], ids=["writes", "steps"])
+def test_a_slow_program_with_several_guilty_lines_needs_one_trial(text):
+    class Counting(Judge):
+        trials = 0
+
+        def judge(self, *args):
+            self.trials += 1
+            return super().judge(*args)
+
+    judge = Counting(before := program(dedent(text)), PATIENT)
+    with mock.patch("gradblame.repair.search._SLOW_SECONDS", 0):
+        fixes = find_fixes(before, judge=judge)
+    assert len(fixes.diagnosis.findings) > 1
+    assert (judge.trials, fixes.best.judgement.verdict) == (1, "verified")
+
+
 def test_a_program_with_an_early_fault_is_slow_if_its_trials_are():
     class EarlyFault(Judge):
         def control(self, *args):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import re
 
+from msgspec import structs
+
 from gradblame.kinds import spec_of
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.site import Site
@@ -14,6 +16,7 @@ from gradblame.repair.cst.code import Code
 from gradblame.repair.families import proposals
 from gradblame.repair.families.updates.backward_options import without_retain_graph
 from gradblame.repair.fault import Fault
+from gradblame.repair.joint_edit import joint_edit
 from gradblame.repair.proposal import USUAL, Proposal
 from gradblame.repair.unrun_lines import on_run_lines
 from gradblame.source import Program
@@ -95,6 +98,19 @@ class EditQueue:
             return hopeful
         # An edit that is meant to keep the computation may yet be verified.
         return [one for one in hopeful if one.doubt - bool(one.proposal.if_changed) < best.doubt]
+
+    def begin_with_joint_edit(self) -> None:
+        """Put first an edit that mends all findings of one kind, each in the likeliest way."""
+        likeliest, (first, *rest) = next(iter(self.essential()), None), self.diagnosis.findings
+        alike = [one for one in rest if one.kind == first.kind][: MAX_STEPS - 1]
+        if likeliest is None or not alike:
+            return
+        faults = [
+            Fault(self.program, structs.replace(self.diagnosis, findings=(one,)), self._types)
+            for one in (first, *alike)
+        ]
+        joint = joint_edit(likeliest.proposal, likeliest.family, faults[1:])
+        self._add(likeliest.family, joint, faults[0].code, None, likeliest.cost - 1)
 
     def learn_from(self, attempt: EditAttempt) -> None:
         """After a trial, go on to the fault that it uncovered, or tidy up after a fix."""

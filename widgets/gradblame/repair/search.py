@@ -129,6 +129,8 @@ class _Search:
         may_end_early = finding.error and spec_of(finding.kind).judging.may_lack_reference
         ran = None if may_end_early else self.judge.lines_run(self.stop, self._show_progress)
         self.queues.append(EditQueue(program, diagnosis, types, ran))
+        if self.is_slow:
+            self.queues[-1].begin_with_joint_edit()
 
     def _without_finding(self, control: Outcome) -> Fixes:
         """Only a run that reached its end shows that there is nothing to fix."""
