@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import TracebackType
-from typing import Self
+from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -17,9 +17,14 @@ from gradblame.kinds.other_errors import explanation_of
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.finding import Finding
 from gradblame.record import postmortem
+from gradblame.record.collector import Collector
+from gradblame.record.leaves import Leaves
+from gradblame.record.logs import Logs
 from gradblame.record.recorder import Recorder
 from gradblame.source import restore_magics
 from gradblame.source.texts import SourceTexts
+
+SomeCollector = TypeVar("SomeCollector", bound=Collector)
 
 _inert = False
 
@@ -72,6 +77,13 @@ class Session:
             attach.attach(hub, recorder)
         recorder.subscribe(self._diagnoser, self._deep, self._values)
         self._recorder, self._texts = recorder, recorder.logs.places.texts
+
+    def add_collector(self, make: Callable[[Logs, Leaves], SomeCollector]) -> SomeCollector:
+        """Let a started session's recorder call a collector that belongs to no kind."""
+        assert self._recorder
+        collector = make(self._recorder.logs, self._recorder.leaves)
+        self._recorder.collectors.add(collector)
+        return collector
 
     def stop(self, error: BaseException | None = None) -> None:
         if self._recorder is None:

@@ -29,7 +29,7 @@ class Hub:
         self._phase = MutablePhase()
         self.phase: Phase = self._phase
         self.listeners: tuple[Listener, ...] = ()
-        """Those that are not muted, in the order in which they were added."""
+        """Those that are not muted: the observer, then the interceptors as they were added."""
         self.modes: dict[Listener, Mode] = {}
         self.observer_mode: Mode | None = None
         self._step: Step | None = None
@@ -40,9 +40,10 @@ class Hub:
     def add(self, listener: Listener) -> None:
         """Call this on the hub's thread. The listener that is added last hears each op first."""
         mode = self.modes[listener] = Mode(listener.ops)
-        if not listener.intercepts:
-            self.observer_mode = mode
-        self.listeners += (listener,)
+        if listener.intercepts:
+            self.listeners += (listener,)
+        else:
+            self.observer_mode, self.listeners = mode, (listener, *self.listeners)
         if listener.ops is not Listener.ops:
             private.push_mode(mode)
 

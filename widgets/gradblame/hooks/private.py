@@ -62,6 +62,7 @@ _without_dispatch_modes = need("utils._python_dispatch._disable_current_modes")
 push_mode: Callable[[Any], None] = need("_C._push_on_torch_function_stack")
 _pop_mode: Callable[[], Any] = need("_C._pop_torch_function_stack")
 _mode_count: Callable[[], int] = need("_C._len_torch_function_stack")
+_mode_at: Callable[[int], Any] = need("_C._get_function_stack_at")
 _has_storage: Callable[[torch.Tensor], bool] = need("_C._has_storage")
 _PLAIN_DISPATCH = need("_C._disabled_torch_dispatch_impl")
 need("autograd._engine_run_backward")
@@ -153,6 +154,11 @@ def remove_mode(mode: Any) -> int | None:
     depth = remove_mode(mode)
     push_mode(top)
     return depth
+
+
+def modes() -> list[Any]:
+    """Return this thread's stack of modes. One that is handling a call is not on it."""
+    return [_mode_at(index) for index in range(_mode_count())]
 
 
 def restore_mode(mode: Any, depth: int | None) -> None:

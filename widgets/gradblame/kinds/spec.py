@@ -64,6 +64,8 @@ class Drawing:
 class Judging:
     """How trials treat a program whose first finding is of this kind."""
 
+    lies_in_one_graph: bool = False
+    """A watch that begins with the faulty graph sees the whole fault. See NOTE [Lead-in]."""
     keeps_checkpoints: bool = False
     """The reference run keeps `torch.utils.checkpoint`, since a checkpoint can be the fault."""
     plain_inference: bool = False

@@ -15,7 +15,7 @@ from gradblame.source import Program
 from gradblame.source.running import skipped_note
 from gradblame.text import listed
 from gradblame.trial import resources
-from gradblame.trial.trace import GradientTrace, RunPlan
+from gradblame.trial.trace import GradientTrace, LeadIn, RunPlan
 
 JOB_FILE, OUTCOME_FILE = "job", "outcome"
 Ending = Literal["finished", "raised", "enough", "stopped"]
@@ -107,6 +107,8 @@ class Outcome(Struct, frozen=True):
     replay: ReplayLog = ReplayLog()
     variables: VariableTypes = {}
     """Only the run of the unedited program notes them."""
+    lead_in: LeadIn | None = None
+    """From a control: what later runs need not watch, if that saves time."""
 
     @property
     def failure(self) -> Failure | None:

@@ -149,7 +149,9 @@ class Judge:
         self, control: Outcome, cancel: CancelToken, on_progress: OnProgress | None
     ) -> Planner:
         run_on, run = math.inf if self._whole_run else RUN_ON, self._runner(cancel, on_progress)
-        return Planner(self.before, control, self.limits, run_on, run, self._lengths)
+        return Planner(
+            self.before, control, self.limits, run_on, run, self._lengths, not self._whole_run
+        )
 
     def _runner(
         self, cancel: CancelToken, on_progress: OnProgress | None

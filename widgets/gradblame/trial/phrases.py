@@ -100,6 +100,14 @@ def gap(gap: Gap, limit: float | None) -> str:
     return f"{code}{again} within {waited}. Raise the time limit to wait longer."
 
 
+def lead_in(calls: int) -> str:
+    """Return the note on the backward calls whose gradients were not sampled."""
+    return (
+        f"At the first {count(calls, 'backward call')} the two programs have exactly the same "
+        "loss, and then the same weights. Gradients are compared, and steps counted, from there on."
+    )
+
+
 def missed_write(reads: Sequence[LaterRead], program: Program) -> str:
     """Return a sentence on the lines that read what the guilty line no longer writes, if any."""
     if not reads:

@@ -112,7 +112,11 @@ class Reference:
         """Return a plan that lasts as long as the run with which the edit will be compared."""
         trace = self.trace if self.exists else self.wrong_no_grad
         plan = RunPlan(
-            "edit", self.fault, limit=self.plan.limit, looks_for_nans=self.turns_non_finite
+            "edit",
+            self.fault,
+            limit=self.plan.limit,
+            looks_for_nans=self.turns_non_finite,
+            lead_in=self.plan.lead_in,
         )
         if trace is None:
             return structs.replace(plan, run_on=self.plan.run_on)

@@ -45,6 +45,15 @@ class LaterRead(Struct, frozen=True):
     """Only an edit's run sets these two, where it finds the old value."""
 
 
+class LeadIn(Struct, frozen=True):
+    """The part of a run that is neither watched nor sampled. See NOTE [Lead-in]."""
+
+    passes: tuple[Pass, ...] = ()
+    """The control's first backward calls. The lead-in lasts from the start until their end."""
+    ops: tuple[int, int] = (0, 0)
+    """Without `passes`: after how many torch calls it begins, and after how many it ends."""
+
+
 class RunPlan(Struct, frozen=True):
     """How a worker runs the program, and for how long."""
 
@@ -78,6 +87,7 @@ class RunPlan(Struct, frozen=True):
     """For an edit: those reads."""
     looks_for_nans: bool = False
     """For an edit: set `GradientTrace.hidden_nan`."""
+    lead_in: LeadIn | None = None
 
 
 class Sample(Struct, frozen=True, array_like=True):
@@ -140,6 +150,7 @@ class Pass(Struct, frozen=True, array_like=True):
 
     loss: float | None
     random_state: int
+    """0 in a control and in a lead-in."""
     steps: int = 0
     scheduler_steps: int = 0
     """Of all optimizers, and of all learning-rate schedulers, before this call."""
@@ -185,6 +196,8 @@ class GradientTrace(Struct, frozen=True):
     later_reads: tuple[LaterRead, ...] = ()
     hidden_nan: Hidden = ""
     """What was not finite at some point, whether or not it reached an optimizer."""
+    state_after_lead_in: int = 0
+    """A checksum of the parameters and buffers, after a lead-in that has backward calls."""
 
     @property
     def trains(self) -> bool:

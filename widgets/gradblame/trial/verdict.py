@@ -153,6 +153,8 @@ class _Rules:
             if not trace.finished or calls < len(trace.passes):
                 compared = count(calls, "backward call")
                 notes.append(f"Only the first {compared} of the program were compared.")
+            if (lead_in := self._reference.plan.lead_in) and lead_in.passes:
+                notes.append(phrases.lead_in(len(lead_in.passes)))
             if self._reference.plan.lift == "no_grad" and (scaled := _scaled_in_place(trace)):
                 notes.append(
                     f"The write counts as a change of {phrases.names(scaled)} itself, so its "

@@ -16,6 +16,7 @@ from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
 from gradblame.session import Session, go_inert, is_autograd_error
 from gradblame.trial.job import OUTCOME_FILE, Ending, Job, Outcome, out_of_time
+from gradblame.trial.lead_in import NEEDS_WHOLE_WATCH
 from gradblame.trial.process_trees import exit_with_children
 from gradblame.trial.worker.child_processes import IN_A_CHILD, ChildProcesses
 from gradblame.trial.worker.error_text import (
@@ -25,6 +26,7 @@ from gradblame.trial.worker.error_text import (
     summary_of,
     traceback_of,
 )
+from gradblame.trial.worker.lead_in_survey import LeadInSurvey
 from gradblame.trial.worker.line_tracer import tracer
 from gradblame.trial.worker.monitor import Monitor
 from gradblame.trial.worker.sampling.sampler import Sampler
@@ -49,6 +51,7 @@ class _Run:
         self._finishing = threading.Lock()
         self._session: Session | None = None
         self._types: TypeLog | None = None
+        self._survey: LeadInSurvey | None = None
         self._sharing, self._cells = sharing, sharing.cells
 
     def run(self) -> NoReturn:
@@ -59,7 +62,7 @@ class _Run:
             early_error = self._run_earlier_cells()
             self._watch()
         except (GradblameError, OSError) as error:
-            self._give_up(f"could not be watched: {str(error).rstrip('.')}")
+            self.give_up(f"could not be watched: {str(error).rstrip('.')}")
         if early_error:
             self._ended_by(early_error)
         try:
@@ -78,14 +81,10 @@ class _Run:
 
     def _watch(self) -> None:
         plan = self._job.plan
-        if plan.role != "reference":
-            with chdir(self._job.program.cwd):  # a session names files from where it starts
-                values = self._job.program.values and plan.role == "edit"
-                self._session = Session(deep=True, of_trial=True, values=values)
-                self._session.start()
-                self._types = TypeLog.started() if plan.role == "control" else None
+        if not (plan.lead_in and plan.lead_in.passes):  # or else the sampler starts it later
+            self.start_session()
         made = self._cells.hand_over()
-        self._sampler = Sampler(plan, self._count_findings, self._stop)
+        self._sampler = Sampler(plan, self)
         self._children = ChildProcesses(self._folder)
         threading.Thread(target=self._end_when_idle, daemon=True).start()
         if plan.role == "control":
@@ -98,6 +97,18 @@ class _Run:
         self._monitor.count_backward_calls = lambda: self._sampler.backward_calls
         self._monitor.waiting_for = lambda: self._sampler.stop_rule.waiting_for
 
+    def start_session(self) -> None:
+        role, program = self._job.plan.role, self._job.program
+        if role == "reference":
+            return
+        with chdir(program.cwd):  # a session names files from where it starts
+            session = Session(deep=True, of_trial=True, values=program.values and role == "edit")
+            session.start()
+            self._session = session
+            if role == "control":
+                self._types = session.add_collector(TypeLog)
+                self._survey = session.add_collector(LeadInSurvey)
+
     def _end_when_idle(self) -> None:
         """End a run that makes no more backward calls, where the stop rule is never asked."""
         rule, pause, child_polls = self._sampler.stop_rule, self._job.plan.longest_pause, 0
@@ -105,17 +116,20 @@ class _Run:
             time.sleep(_POLL)
             child_polls += not self._sampler.backward_calls and self._children.train
             if child_polls * _POLL > _PARENTS_TURN:
-                self._give_up(IN_A_CHILD)
+                self.give_up(IN_A_CHILD)
             if pause and rule.idle_seconds > pause:
                 self._time_is_up(self._monitor.seconds)
             with self._sampler.lock:
                 if rule.is_idle():
                     self._report(finished=False, idle=True)
 
-    def _count_findings(self) -> int:
+    def count_findings(self) -> int:
         return len(self._session.findings()) if self._session else 0
 
-    def _stop(self) -> NoReturn:
+    def count_ops(self) -> int:
+        return self._survey.ops if self._survey else self._sampler.ops_heard
+
+    def stop(self) -> NoReturn:
         self._report(finished=False)
 
     def _ended_by(self, error: BaseException) -> NoReturn:
@@ -139,20 +153,25 @@ class _Run:
     def _report(
         self, finished: bool, raised: BaseException | None = None, idle: bool = False, **more: Any
     ) -> NoReturn:
+        is_failing = self._job.plan.role == "edit" and raised is not None  # whatever came before
+        if self._sampler.is_in_lead_in and not is_failing:
+            self.give_up(NEEDS_WHOLE_WATCH)
         try:
             trace = self._sampler.trace(finished)
             diagnosis = self._diagnosis(finished or raised is not None, raised)
         except Exception as error:  # ours, so it must not pass for the program's
-            self._give_up(f"ran, but gradblame failed to report on it ({error!r})")
+            self.give_up(f"ran, but gradblame failed to report on it ({error!r})")
         if self._sampler.problem:
-            self._give_up(self._sampler.problem)
+            self.give_up(self._sampler.problem)
         has_own_fault = bool(diagnosis and diagnosis.findings and trace.passes)
         if self._children.train and not has_own_fault:
-            self._give_up(IN_A_CHILD)
+            self.give_up(IN_A_CHILD)
         if idle and self._job.plan.role == "reference":  # an edit can stop only at a backward call
             trace = trace.until(len(trace.passes) - 1)
         ending: Ending = "finished" if finished else "raised" if raised else "enough"
         variables = self._types.close_with(raised) if self._types else {}
+        if self._survey and diagnosis:
+            more["lead_in"] = self._survey.choose(diagnosis.findings, trace.passes)
         self._finish(Outcome(diagnosis, ending, trace=trace, variables=variables, **more))
 
     def _diagnosis(self, ended: bool, raised: BaseException | None) -> Diagnosis | None:
@@ -163,13 +182,15 @@ class _Run:
         diagnosis = self._session.diagnosis()
         if ended or diagnosis.findings:
             return structs.replace(diagnosis, ended_early=bool(raised and not diagnosis.findings))
-        stopped = f"Only the first {diagnosis.backward_calls:,} backward calls were run."
+        lead_in = self._job.plan.lead_in
+        calls = diagnosis.backward_calls + len(lead_in.passes if lead_in else ())
+        stopped = f"Only the first {calls:,} backward calls were run."
         return structs.replace(diagnosis, notes=(*diagnosis.notes, stopped), ended_early=True)
 
     def _time_is_up(self, limit: float) -> NoReturn:
         self._finish(out_of_time(limit, self._monitor.running_line()))
 
-    def _give_up(self, stop_reason: str) -> NoReturn:
+    def give_up(self, stop_reason: str) -> NoReturn:
         """End here, since the program could catch an exception and go another way."""
         self._finish(Outcome(stop_reason=stop_reason))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import traceback
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 from numbers import Number
@@ -17,11 +17,14 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from gradblame.hooks import attach, private
+from gradblame.caches import BoundedDict
+from gradblame.hooks import private
 from gradblame.hooks.frames import is_users, locals_of, user_frames
-from gradblame.hooks.listener import BackwardRequest, Listener, OpListener
-from gradblame.hooks.op_table import Args, Kwargs, Op
+from gradblame.hooks.places import Place
 from gradblame.model.variables import Sort, ValueType, VariableTypes
+from gradblame.record.collector import Collector, OpCall
+from gradblame.record.leaves import Leaves
+from gradblame.record.logs import Logs
 from gradblame.source.texts import SourceTexts
 
 _NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.[^\W\d]\w*)*")
@@ -31,6 +34,7 @@ _SEEN_UNTIL = 2
 """A line is looked at once between two backward calls, and so often in all. A state that starts as
 None has its real type in the second iteration."""
 _MOST_ITEMS, _DEEPEST = 8, 3
+_MOST_PLACES = 20_000
 _ABSENT = object()
 _SORTS: tuple[tuple[Any, Sort], ...] = (
     (np.ndarray, "array"),
@@ -41,45 +45,34 @@ _SORTS: tuple[tuple[Any, Sort], ...] = (
 )
 
 
-class TypeLog(Listener, OpListener):
-    """A listener of the control run. It keeps no value alive, and runs no property.
+class TypeLog(Collector):
+    """A collector of the control run. It keeps no value alive, and runs no property.
 
     It names files from the folder in which it is made, as a session does.
     """
 
-    intercepts = True
-
-    def __init__(self) -> None:
-        self.ops = self
+    def __init__(self, logs: Logs, leaves: Leaves) -> None:
+        super().__init__(logs, leaves)
         self._types: VariableTypes = {}
         self._texts = SourceTexts()
         self._visits: Counter[tuple[CodeType, int]] = Counter()
         self._since_backward: set[tuple[CodeType, int]] = set()
+        self._places: BoundedDict[Place, tuple[int, int]] = BoundedDict(_MOST_PLACES)
+        """How often each was visited, and after which backward call. It spares a stack walk."""
         self._lines: dict[str, list[str]] = {}
 
-    @classmethod
-    def started(cls) -> TypeLog:
-        log = cls()
-        attach.attach(attach.thread_hub(), log)
-        return log
+    def after_deep_op(self, call: OpCall) -> None:
+        visits, latest = self._places.get(call.place, (0, -1))
+        if visits < _SEEN_UNTIL and latest != self._logs.phase.backward_calls:
+            self._places[call.place] = visits + 1, self._logs.phase.backward_calls
+            self._visit()
 
-    def after_op(
-        self,
-        op: Op,
-        args: Args,
-        kwargs: Kwargs,
-        result: Any,
-        first_node: int,
-        prepared: Any,
-        caller: FrameType,
-    ) -> Any:
-        self._visit(caller)
-        return result
+    def after_backward_op(self, call: OpCall) -> None:
+        self._visit()
 
-    def around_backward(self, run: Callable[[BackwardRequest], Any], call: BackwardRequest) -> Any:
-        self._visit(call.caller)
+    def before_deep_backward(self) -> None:
+        self._visit()
         self._since_backward.clear()
-        return run(call)
 
     def close_with(self, error: BaseException | None) -> VariableTypes:
         """Return the types, with those in the frames of an error: its op never returned."""
@@ -88,8 +81,8 @@ class TypeLog(Listener, OpListener):
                 self._note(frame, line)
         return self._types
 
-    def _visit(self, innermost: FrameType | None) -> None:
-        for frame in user_frames(innermost):
+    def _visit(self) -> None:
+        for frame in user_frames():
             key = frame.f_code, frame.f_lasti
             if key in self._since_backward or self._visits[key] >= _SEEN_UNTIL:
                 continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -76,6 +77,12 @@ class Ledger:
         entry = self.track(tensor)
         return entry.optimizer is not None or bool(entry.history.applied)
 
+    def checksum(self) -> int:
+        """Sum up every known parameter and buffer exactly, in whatever order they were made."""
+        tensors = [one for one, _ in self._live.items()]
+        tensors += (buffer for _, buffer in self.networks.buffers())
+        return sum(zlib.crc32(_bytes_of(one)) for one in tensors if _has_values(one))
+
     def look(self, due: Iterable[Tensor] = (), running: bool = True) -> None:
         """Note what has changed since the last backward call or step.
 
@@ -140,7 +147,6 @@ class Ledger:
                 entry.history.applied.append(self._sample(parameter.grad))
 
     def stepped(self, parameters: Iterable[Tensor]) -> None:
-        self.steps += 1
         for parameter in parameters:
             entry = self.track(parameter)
             if entry.value is not None and parameter.grad is not None:
@@ -217,6 +223,12 @@ def _dense(tensor: Tensor) -> Tensor:
     if tensor.is_quantized:
         return tensor.dequantize()
     return tensor if tensor.layout == torch.strided else tensor.to_dense()
+
+
+def _bytes_of(tensor: Tensor) -> memoryview:
+    """Copy first: a storage that NumPy has seen can never be resized again."""
+    flat = _dense(tensor).flatten().to("cpu", copy=True, memory_format=torch.contiguous_format)
+    return flat.view(torch.uint8).numpy().data
 
 
 def _finite(tensor: Tensor) -> Tensor:

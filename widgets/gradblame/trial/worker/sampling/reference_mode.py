@@ -38,12 +38,16 @@ class ReferenceMode:
         self._plan = plan
 
     def start(self) -> None:
-        """Make autograd save copies, for the rest of this process."""
-        private_reference.save_through(_copy)
+        """Replace the functions that the program may import by name."""
         if self._plan.plain_inference:
             private_reference.make_inference_plain()
         if self._plan.plain_checkpoints:
             private_reference.replace_checkpoint(self._plain_call)
+
+    @staticmethod
+    def save_copies() -> None:
+        """Make autograd save copies, for the rest of this process."""
+        private_reference.save_through(_copy)
 
     @staticmethod
     def copying(pack: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:

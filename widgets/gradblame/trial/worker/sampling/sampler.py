@@ -9,8 +9,9 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 import torch
@@ -24,31 +25,51 @@ from gradblame.hooks.hub import current_phase
 from gradblame.hooks.listener import BackwardRequest, Listener, OpListener, Retry, SavedHook, Step
 from gradblame.hooks.op_table import Args, Kwargs, Op
 from gradblame.hooks.optimizers import parameters_of
+from gradblame.session import is_autograd_error
+from gradblame.trial.lead_in import NEEDS_WHOLE_WATCH
 from gradblame.trial.trace import GradientTrace, Pass, RunPlan, TensorHistory
 from gradblame.trial.worker.line_tracer import tracer
 from gradblame.trial.worker.sampling.hidden_nans import HiddenNans
 from gradblame.trial.worker.sampling.later_reads import LaterReads
+from gradblame.trial.worker.sampling.lead_in_run import LeadInRun
 from gradblame.trial.worker.sampling.ledger import Ledger, leaves_under
 from gradblame.trial.worker.sampling.reference_mode import ReferenceMode
 from gradblame.trial.worker.sampling.stop_rule import StopRule
 
 
+class Run(Protocol):
+    """What a sampler needs from the run that it belongs to."""
+
+    def start_session(self) -> None: ...
+
+    def count_findings(self) -> int: ...
+
+    def count_ops(self) -> int: ...
+
+    def stop(self) -> NoReturn: ...
+
+    def give_up(self, stop_reason: str) -> NoReturn: ...
+
+
 class Sampler(Listener, OpListener):
-    """A trial's listener on the hooks. Start it after the session, so that it hears ops first."""
+    """A trial's listener on the hooks. Start it after the session, so that it hears ops first.
+
+    In a control it only notes the backward calls, and hears no ops.
+    """
 
     intercepts = True
 
-    def __init__(
-        self,
-        plan: RunPlan,
-        count_findings: Callable[[], int],
-        stop: Callable[[], NoReturn],
-    ) -> None:
-        self.ops, self.problem = self, ""
-        self._samples = plan.role != "control"
-        self._plan, self._stop = plan, stop
+    def __init__(self, plan: RunPlan, run: Run) -> None:
+        self._is_compared, self._samples = plan.role != "control", False
+        self.ops = self if self._is_compared else Listener.ops
+        self.problem, self.ops_heard = "", 0
+        self._plan, self._run = plan, run
         self._ledger = Ledger()
-        self.stop_rule = StopRule(plan, self._ledger, tracer().log, count_findings)
+        self.stop_rule = StopRule(
+            plan, self._ledger, tracer().log, run.count_findings, run.count_ops
+        )
+        self._lead_in: LeadInRun | None = None
+        self._state_after_lead_in = 0
         self._reads, self._in_plain_step = LaterReads(plan), False
         self._nans = HiddenNans() if plan.looks_for_nans else None
         self.lock = threading.RLock()
@@ -62,18 +83,37 @@ class Sampler(Listener, OpListener):
     def backward_calls(self) -> int:
         return self._ledger.calls
 
+    @property
+    def is_in_lead_in(self) -> bool:
+        return self._is_compared and not self._samples
+
     def start(self) -> None:
+        hub = attach.thread_hub()
         if self._mode:
             self._mode.start()
+        if self._plan.lead_in:
+            give_up = partial(self._run.give_up, NEEDS_WHOLE_WATCH)
+            self._lead_in = LeadInRun(self._plan.lead_in, hub, self._begin_sampling, give_up)
+        elif self._is_compared:
+            self._begin_sampling()
         private_reference.report_scheduler_steps(self._count_scheduler_step)
-        attach.attach(attach.thread_hub(), self)
+        attach.attach(hub, self)
+
+    def _begin_sampling(self) -> None:
+        self._samples = True
+        if self._mode:
+            self._mode.save_copies()
+        if self._ledger.calls:
+            with self._noting() as ledger:
+                self._state_after_lead_in = ledger.checksum()
+            self._run.start_session()
 
     def _count_scheduler_step(self) -> None:
         self._scheduler_steps += 1
 
     def adopt(self, made: Sequence[Any]) -> None:
         """Track the parameters, modules and optimizers that were made before the start."""
-        for thing in made if self._samples else ():
+        for thing in made if self._is_compared else ():
             if isinstance(thing, nn.Module):
                 self._ledger.networks.add(thing)
             elif isinstance(thing, Optimizer):
@@ -99,6 +139,7 @@ class Sampler(Listener, OpListener):
             self.stop_rule.usual_calls,
             tuple(self._reads.found.values()),
             self._nans.found if self._nans else "",
+            self._state_after_lead_in,
         )
 
     def before_op(self, op: Op, args: Args, kwargs: Kwargs) -> None:
@@ -116,9 +157,12 @@ class Sampler(Listener, OpListener):
         prepared: Any,
         caller: FrameType,
     ) -> Any:
-        self.stop_rule.ops += 1
+        self.ops_heard += 1
         if not self._in_plain_step:
             self._resume_tracing()
+        if self._lead_in and not self._samples:
+            self._lead_in.after_op(self.ops_heard)
+            return result
         if self._follows_reads() and self._reads.listens_at(self._ledger.calls):
             with self._noting():
                 self._reads.after_op(op, args, kwargs, caller, self._ledger.calls)
@@ -138,16 +182,22 @@ class Sampler(Listener, OpListener):
 
     def _follows_reads(self) -> bool:
         is_early = self._plan.role == "edit" or self.stop_rule.usual_calls is None
-        return is_early and not current_phase().step_name
+        # Reads are counted from a backward call, or from the start, which a lead-in skips.
+        can_count = not self._lead_in or (self._samples and self._ledger.calls > 0)
+        return is_early and can_count and not current_phase().step_name
 
     def _resume_tracing(self) -> None:
-        if self._samples:
+        if self._is_compared:
             tracer().resume()
 
     def op_failed(self, error: RuntimeError, op: Op, args: Args, kwargs: Kwargs) -> Retry | None:
+        if self._lead_in and is_autograd_error(error):
+            self._lead_in.op_refused()
         return self._mode.call if self._mode and self._mode.handles(error) else None
 
     def wrap_saved_hooks(self, pack: SavedHook, unpack: SavedHook) -> tuple[SavedHook, SavedHook]:
+        if self._lead_in:
+            self._lead_in.before_saved_hooks()
         return (self._mode.copying(pack) if self._mode else pack), unpack
 
     @contextmanager
@@ -165,19 +215,19 @@ class Sampler(Listener, OpListener):
             self.stop_rule.own_seconds += time.thread_time() - began
 
     def after_new_leaf(self, maker: str, value: Any, leaf: Tensor) -> None:
-        if self._samples and isinstance(leaf, nn.Parameter):
+        if self._is_compared and isinstance(leaf, nn.Parameter):
             self._ledger.track(leaf)
 
     def after_new_module(self, module: nn.Module) -> None:
         self._resume_tracing()
-        if self._samples:
+        if self._is_compared:
             self._ledger.networks.add(module)
 
     def after_param_group(self, optimizer: Optimizer) -> None:
         self.adopt([optimizer])
 
     def after_autocast(self, autocast: Any) -> None:
-        if self._samples and torch.is_autocast_enabled(autocast.device):
+        if self._is_compared and torch.is_autocast_enabled(autocast.device):
             self._autocast_eps = max(self._autocast_eps, torch.finfo(autocast.fast_dtype).eps)
 
     def around_backward(self, run: Callable[[BackwardRequest], Any], call: BackwardRequest) -> Any:
@@ -205,6 +255,8 @@ class Sampler(Listener, OpListener):
             self._after_backward(returned)
             if returned and self._passes and all(gradient is None for gradient in gradients):
                 self._passes[-1] = replace(self._passes[-1], is_empty=True)
+        elif outermost and self._lead_in:
+            self._lead_in.after_backward(self._ledger.calls)
         return gradients
 
     def _before_backward(
@@ -226,11 +278,12 @@ class Sampler(Listener, OpListener):
             if self._samples:
                 tracer().before_backward()
             if self.stop_rule.is_reached():
-                self._stop()
+                self._run.stop()
             with self._noting():
-                self._passes.append(
-                    Pass(_loss(roots), _random_state(), self._ledger.steps, self._scheduler_steps)
-                )
+                drawn, steps = _random_state() if self._samples else 0, self._ledger.steps
+                self._passes.append(Pass(_loss(roots), drawn, steps, self._scheduler_steps))
+                if self._lead_in:
+                    self._lead_in.before_backward(roots, self._passes)
 
     def _after_backward(self, returned: list[tuple[Any, Tensor | None]]) -> None:
         with self._noting() as ledger:
@@ -241,7 +294,12 @@ class Sampler(Listener, OpListener):
                     ledger.returned(tensor, gradient)
         self._reached = []
 
+    def before_zero_grad(self, owner: Optimizer | nn.Module) -> None:
+        if self._lead_in and self._passes:
+            self._lead_in.between_passes(self)
+
     def before_step(self, step: Step, caller: FrameType) -> None:
+        self.before_zero_grad(step.optimizer)
         if self._samples:
             with self._noting() as ledger:
                 ledger.look(due=parameters_of(step.optimizer))
@@ -260,6 +318,7 @@ class Sampler(Listener, OpListener):
                 if step.has_closure:
                     ledger.applied(parameters_of(step.optimizer))
                 ledger.stepped(parameters_of(step.optimizer))
+        self._ledger.steps += completed
 
 
 def _loss(roots: Sequence[Any]) -> float | None:

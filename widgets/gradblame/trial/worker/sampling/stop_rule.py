@@ -27,9 +27,13 @@ class StopRule:
     """Ask `is_reached` before each backward call, and `is_idle` from another thread."""
 
     def __init__(
-        self, plan: RunPlan, ledger: Ledger, lines: LineLog, count_findings: Callable[[], int]
+        self,
+        plan: RunPlan,
+        ledger: Ledger,
+        lines: LineLog,
+        count_findings: Callable[[], int],
+        count_ops: Callable[[], int],
     ) -> None:
-        self.ops = 0
         self.own_seconds = 0.0
         """Processor time spent on sampling, which is not the program's."""
         self.rounds: list[int] = []
@@ -40,7 +44,7 @@ class StopRule:
         """The edited line for which the run goes on, although it is long enough otherwise."""
         self._plan, self._ledger, self._lines = plan, ledger, lines
         self._count_findings, self._findings = count_findings, 0
-        self._fault, self._ops_at_fault = plan.fault, 0
+        self._fault, self._count_ops, self._ops_at_fault = plan.fault, count_ops, 0
         self._started = self._last_call = time.monotonic()
         self._longest_gap, self._deadline = 0.0, math.inf
         self._first_call: tuple[float, float] | None = None
@@ -60,7 +64,7 @@ class StopRule:
         if self._plan.role == "control":
             return self._control_is_done()
         if not self.is_past_fault:
-            self._ops_at_fault = self.ops
+            self._ops_at_fault = self._count_ops()
             return False
         self._count_rounds()
         calls = self._ledger.calls
@@ -91,7 +95,7 @@ class StopRule:
 
     def _control_is_done(self) -> bool:
         if (findings := self._count_findings()) > self._findings:
-            self._findings, self._ops_at_fault = findings, self.ops
+            self._findings, self._ops_at_fault = findings, self._count_ops()
             self._fault = self._ledger.calls - 1
         if self._fault is None:
             return False
@@ -144,7 +148,7 @@ class StopRule:
         if calls >= _CHEAP_CALLS or self._fault is None:
             return calls >= _CHEAP_CALLS
         elements = self._ledger.elements * calls
-        return self.ops - self._ops_at_fault > _CHEAP_OPS or elements > _CHEAP_ELEMENTS
+        return self._count_ops() - self._ops_at_fault > _CHEAP_OPS or elements > _CHEAP_ELEMENTS
 
     def _all_updated_since(self, start: int) -> bool:
         reached = [entry for entry in self._ledger.entries if entry.reached >= start]

@@ -1,0 +1,71 @@
+"""Measures a control's way to its fault, to choose a lead-in. See NOTE [Lead-in]."""
+
+from __future__ import annotations
+
+import time
+from array import array
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from gradblame.hooks import private
+from gradblame.model.finding import Finding
+from gradblame.record.backward_call import BackwardCall
+from gradblame.record.collector import Collector, OpCall
+from gradblame.record.leaves import Leaves
+from gradblame.record.logs import Logs
+from gradblame.trial.lead_in import can_begin_late
+from gradblame.trial.trace import LeadIn, Pass
+
+_WORTH_SECONDS, _LEAST_CALLS = 2.0, 10
+"""Less training than this is watched."""
+_SPARE_CALLS = 3
+"""So many backward calls before the fault are always watched."""
+_SPARE_OPS, _SPARE_SHARE = 10_000, 0.05
+"""Of the torch calls before the first backward call, so many at each end are watched. They hold
+the set-up, and the forward pass, which an edit may move."""
+
+
+class LeadInSurvey(Collector):
+    """Counts the control's torch calls, and notes how far back each graph reaches."""
+
+    def __init__(self, logs: Logs, leaves: Leaves) -> None:
+        super().__init__(logs, leaves)
+        self.ops = 0
+        self._first_ops: int | None = None
+        self._ends, self._times = array("Q"), array("d")
+        """Autograd's next sequence number, and the clock, at the end of each backward call."""
+        self._ages = array("Q")
+        """For each backward call, how many had ended when its oldest node was made."""
+
+    def after_deep_op(self, call: OpCall) -> None:
+        self.ops += 1
+
+    def before_deep_backward(self) -> None:
+        if self._first_ops is None:
+            self._first_ops = self.ops
+
+    def after_backward(self, call: BackwardCall) -> None:
+        if not call.nested:
+            now = private.next_sequence()
+            self._ages.append(bisect_right(self._ends, min(call.sequences, default=now)))
+            self._ends.append(now)
+            self._times.append(time.monotonic())
+
+    def choose(self, findings: Sequence[Finding], passes: Sequence[Pass]) -> LeadIn | None:
+        if not (findings and can_begin_late(findings)):
+            return None
+        calls = self._last_clean_break(min(one.after_backwards for one in findings))
+        if calls >= _LEAST_CALLS and self._times[calls - 1] - self._times[0] >= _WORTH_SECONDS:
+            return LeadIn(passes=tuple(passes[:calls]))
+        ops = self.ops if self._first_ops is None else self._first_ops
+        end = ops - max(_SPARE_OPS, int(_SPARE_SHARE * ops))
+        return LeadIn(ops=(_SPARE_OPS, end)) if end >= 3 * _SPARE_OPS else None
+
+    def _last_clean_break(self, fault: int) -> int:
+        """Return the most backward calls, well before the fault, after which all graphs are new."""
+        oldest = len(self._ages)
+        for calls in reversed(range(len(self._ages))):
+            oldest = min(oldest, self._ages[calls])
+            if calls <= min(oldest, fault - _SPARE_CALLS):
+                return calls
+        return 0
