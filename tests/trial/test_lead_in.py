@@ -78,15 +78,22 @@ def test_a_late_fault_takes_one_watched_run_and_the_verdict_says_what_was_compar
     ("changes", "pattern"),
     [
         ({"hidden += 1": "hidden.data += 1"}, "masked.*`silent-overwrite` at cell 2:10"),
-        ({"hidden += 1": "hidden = hidden + 2"}, "changed.*the gradient of"),
+        (
+            {"hidden += 1": "hidden = hidden + 2"},
+            "changed.*the gradient of `body` differs.* at step 41",
+        ),
         ({"hidden += 1": "hidden.add_(1)"}, "failing: PyTorch still raises"),
-        ({"loss.backward()": "loss.detach().backward()"}, "failing.*does not require grad"),
+        ({"loss.backward()": "loss.detach().backward()"}, "failing.*`cut-graph` at cell 2:13"),
+        (
+            FIX | {"    if step < 9": "    if step == 44: break\n    if step < 9"},
+            "masked.*45 steps of 50",
+        ),
         ({"x = torch.randn": "x = torch.randm"}, "failing.*AttributeError"),
     ],
 )
-def test_a_wrong_edit_needs_no_whole_watch(late, runs, changes, pattern):
+def test_a_wrong_edit_needs_no_whole_reference(late, runs, changes, pattern):
     assert_judged(late, LATE, changes, pattern)
-    assert not {"reference", "edit"} & set(runs)
+    assert "reference" not in runs
 
 
 @pytest.mark.parametrize(
@@ -130,6 +137,33 @@ def test_a_program_with_hooks_of_its_own_is_watched_whole(runs, block):
     text = edited(LATE, {"    loss.backward()": f"    with {block}:\n        loss.backward()"})
     assert_judged(Judge(program(text), PATIENT), text, FIX, "verified")
     assert runs == ["control", "reference+", "reference", "edit"]
+
+
+def test_a_write_through_an_alias_from_the_lead_in_is_still_found():
+    alias = {"for step": "w = head.weight.data\nfor step", "hidden += 1": "pass"}
+    decay = {"    loss.backward()": "    step < 40 or w.copy_(w * (1 - 1e-6))\n    loss.backward()"}
+    text = edited(LATE, alias | decay)
+    judge = Judge(program(text), PATIENT)
+    assert judge.control().lead_in
+    assert_judged(judge, text, {"(1 - 1e-6)": "0.999999"}, "masked.*silent-overwrite")
+
+
+def test_early_gradients_of_an_input_are_compared():
+    saliency = {
+        "torch.randn(8, 3)": "torch.randn(8, 3, requires_grad=step < 20)",
+        "    optimizer.step()": "    optimizer.step()\n    print(x.grad)",
+    }
+    text = edited(LATE, saliency)
+    changes = FIX | {"x[:, :1]": "x[:, :1].detach()"}
+    assert_judged(Judge(program(text), PATIENT), text, changes, "changed.*the gradient of `x`")
+
+
+def test_a_program_that_turns_random_after_the_lead_in_does_not_blame_the_edit(runs):
+    text = edited(
+        LATE, {"    x = ": "    step < 38 or torch.manual_seed(time.time_ns())\n    x = "}
+    )
+    assert_judged(Judge(program(text), PATIENT), text, FIX, "unchecked.*does not repeat")
+    assert "reference" not in runs
 
 
 def test_a_fault_that_may_begin_in_the_set_up_has_no_lead_in():

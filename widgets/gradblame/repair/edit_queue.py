@@ -109,7 +109,7 @@ class EditQueue:
             Fault(self.program, structs.replace(self.diagnosis, findings=(one,)), self._types)
             for one in (first, *alike)
         ]
-        joint = joint_edit(likeliest.proposal, likeliest.family, faults[1:])
+        joint = joint_edit(likeliest.proposal, faults[1:])
         self._add(likeliest.family, joint, faults[0].code, None, likeliest.cost - 1)
 
     def learn_from(self, attempt: EditAttempt) -> None:

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gradblame.repair.cst.patches import Patch
-from gradblame.repair.families import FAMILIES
+from gradblame.repair.families import proposals
 from gradblame.repair.fault import Fault
 from gradblame.repair.listing import joined_title
 from gradblame.repair.proposal import Proposal
 
 
-def joint_edit(first: Proposal, family: str, others: Iterable[Fault]) -> Proposal:
+def joint_edit(first: Proposal, others: Iterable[Fault]) -> Proposal:
     """Return `first` together with an edit of the same sort for each other fault.
 
     Of edits that touch the same text, only the widest is kept: an update that is moved above the
@@ -20,12 +20,15 @@ def joint_edit(first: Proposal, family: str, others: Iterable[Fault]) -> Proposa
     """
     parts = [first]
     for fault in others:
-        alike = (one for one in FAMILIES[family](fault) if _sort_of(one) == _sort_of(first))
+        alike = (
+            one for _, one in proposals(fault) if one.patches and _sort_of(one) == _sort_of(first)
+        )
         if (new := next(alike, None)) is None:
             continue
         rivals = [one for one in parts if _collide(one.patches, new.patches)]
         if all(_width(one) < _width(new) for one in rivals):
             parts = [*(one for one in parts if one not in rivals), new]
+    parts.sort(key=lambda one: min(one.patches))
     title = joined_title([one.title for one in parts])
     return replace(first, title=title, patches=[patch for one in parts for patch in one.patches])
 
@@ -45,4 +48,4 @@ def _collide(some: list[Patch], others: list[Patch]) -> bool:
 
 def _width(proposal: Proposal) -> int:
     places = [at for patch in proposal.patches for at in (patch.start, patch.end)]
-    return max(places, default=0) - min(places, default=0)
+    return max(places) - min(places)

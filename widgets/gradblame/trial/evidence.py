@@ -78,14 +78,15 @@ class Evidence:
             if result.not_finite:
                 return f"the {result.quantity} of {network} is now NaN or infinite"
             if result.dies_at:
-                return f"the {result.quantity} of {network} is zero from step {result.dies_at + 1}"
+                step = phrases.step(result, result.dies_at)
+                return f"the {result.quantity} of {network} is zero from {step}"
         for result in learning:
             ended_early = self.edit.finished or 2 * result.last_at < len(self.edit.passes)
             if result.quantity == "gradient" and result.falls_short and ended_early:
-                steps = count(len(result.edit_norms), "step")
-                most = (
-                    f"{'' if self.reference.finished else 'at least '}{len(result.reference_norms)}"
-                )
+                earlier = result.earlier_steps or 0
+                steps = count(earlier + len(result.edit_norms), "step")
+                bound = "" if self.reference.finished else "at least "
+                most = f"{bound}{earlier + len(result.reference_norms)}"
                 return f"{phrases.names([result.network])} stops after {steps} of {most}"
         return ""
 

@@ -8,12 +8,14 @@ found nothing, and worker/lead_in_survey.py chooses it. It is one of these:
 
 - The torch calls in the middle of a long start that has no backward call, as when an agent fills a
   replay buffer. No gradient arises there, so nothing is left out of the comparison.
-- The training up to a few backward calls before the fault. At each of those calls a run must have
-  exactly the control's loss and number of steps. At their end the reference and the edit must have
-  exactly the same parameters and buffers. Every edited line must run afterwards.
+- The training up to a few backward calls before the fault, as long as optimizers hold all that gets
+  a gradient. At each of those calls a run must have exactly the control's loss and number of steps.
+  At their end the reference and the edit must have exactly the same parameters, gradients and
+  buffers. Every edited line must run afterwards.
 
-No later graph may have a node from the lead-in. If any of this fails, both runs are made again
-without a lead-in.
+No later graph may have a node from the lead-in. The edit's watch may have no blind spot that the
+control lacks, such as a write through a `.data` alias from the lead-in. If any of this fails, both
+runs are made again without a lead-in.
 """
 
 from __future__ import annotations

@@ -52,6 +52,13 @@ def gain(results: Sequence[NetworkResult]) -> str:
     return clause + (f" and {'is' if one else 'are'} updated" if learns else "")
 
 
+def step(result: NetworkResult, use: int) -> str:
+    """Return "step 5", counted from the program's start if that is known."""
+    if result.earlier_steps is None:
+        return f"step {use + 1} of those compared"
+    return f"step {result.earlier_steps + use + 1}"
+
+
 def difference(result: NetworkResult) -> str:
     """Return a clause that says where the result first differs, and by how much."""
     network, noun = names([result.network]), _NOUNS[result.quantity]
@@ -61,13 +68,13 @@ def difference(result: NetworkResult) -> str:
     if result.lost:
         return lost(result)
     if result.first is None:
-        ours, theirs = result.counts or (0, 0)
+        ours, theirs = (n + (result.earlier_steps or 0) for n in result.counts or (0, 0))
         return f"{network} gets {_an(noun)} {times(theirs)} instead of {times(ours)}"
     share = result.shares[result.first]
     amount = f" by {percent(share)}" if math.isfinite(share) else ""
     if result.quantity in ("buffer", "weights"):
         return f"the {noun} of {network} differ{amount}"
-    when = f" at step {result.first + 1}" if len(result.reference_norms) > 1 else ""
+    when = f" at {step(result, result.first)}" if len(result.reference_norms) > 1 else ""
     largest = max(result.shares)
     if amount and math.isfinite(largest) and largest > share and percent(largest) != percent(share):
         when += f", and later by {percent(largest)}"
@@ -104,7 +111,7 @@ def lead_in(calls: int) -> str:
     """Return the note on the backward calls whose gradients were not sampled."""
     return (
         f"At the first {count(calls, 'backward call')} the two programs have exactly the same "
-        "loss, and then the same weights. Gradients are compared, and steps counted, from there on."
+        "loss, and then the same weights. The gradients are compared from there on."
     )
 
 

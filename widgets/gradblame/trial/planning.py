@@ -37,7 +37,11 @@ class Planner:
         """Return an edit's run, and the part of a reference with which to compare it."""
         longest = self.reference(lines.old)
         reference = _as_long_as_needed(longest, lines.old)
-        edit = run_edit(*self._plan_edit(longest, reference, lines))
+        plan, limits = self._plan_edit(longest, reference, lines)
+        edit = run_edit(plan, limits)
+        if edit.is_autograd_error and edit.diagnosis is None:  # raised in its lead-in, unwatched
+            watched = run_edit(structs.replace(plan, lead_in=None), limits)
+            edit = watched if watched.error else edit
         if edit.findings and edit.ending == "enough":
             reference = reference.until(len(edit.trace.passes))
         elif not (edit.findings or edit.ending in ("raised", "stopped")):

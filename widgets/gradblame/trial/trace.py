@@ -48,6 +48,8 @@ class LaterRead(Struct, frozen=True):
 class LeadIn(Struct, frozen=True):
     """The part of a run that is neither watched nor sampled. See NOTE [Lead-in]."""
 
+    notes: tuple[str, ...]
+    """What the control could not see. An edit's watch must not miss more."""
     passes: tuple[Pass, ...] = ()
     """The control's first backward calls. The lead-in lasts from the start until their end."""
     ops: tuple[int, int] = (0, 0)
@@ -143,6 +145,8 @@ class TensorHistory(Struct):
     """An optimizer has stepped it."""
     refused: bool = False
     """PyTorch refused a write to it."""
+    earlier_steps: int | None = 0
+    """Its optimizer's steps in a lead-in. None if it may have been updated by hand there."""
 
 
 class Pass(Struct, frozen=True, array_like=True):
@@ -197,7 +201,7 @@ class GradientTrace(Struct, frozen=True):
     hidden_nan: Hidden = ""
     """What was not finite at some point, whether or not it reached an optimizer."""
     state_after_lead_in: int = 0
-    """A checksum of the parameters and buffers, after a lead-in that has backward calls."""
+    """A checksum of the parameters, gradients and buffers, after a lead-in with backward calls."""
 
     @property
     def trains(self) -> bool:

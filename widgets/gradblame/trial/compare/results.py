@@ -39,6 +39,8 @@ class NetworkResult:
     dies_at: int | None = None
     """The use from which the edit has only zeros."""
     not_finite: bool = False
+    earlier_steps: int | None = 0
+    """As in `TensorHistory`."""
 
     @property
     def is_same(self) -> bool:
@@ -127,6 +129,7 @@ def _compare_group(
         quantity,
         _norms([series.reference for series in group]),
         _norms([series.other for series in group]),
+        earlier_steps=group[0].history.earlier_steps,
     )
     squares = [0.0] * len(result.reference_norms)
     for series in group:

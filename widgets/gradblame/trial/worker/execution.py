@@ -171,7 +171,7 @@ class _Run:
         ending: Ending = "finished" if finished else "raised" if raised else "enough"
         variables = self._types.close_with(raised) if self._types else {}
         if self._survey and diagnosis:
-            more["lead_in"] = self._survey.choose(diagnosis.findings, trace.passes)
+            more["lead_in"] = self._survey.choose(diagnosis, trace.passes)
         self._finish(Outcome(diagnosis, ending, trace=trace, variables=variables, **more))
 
     def _diagnosis(self, ended: bool, raised: BaseException | None) -> Diagnosis | None:
@@ -180,9 +180,11 @@ class _Run:
         if ended:
             self._session.stop(raised)
         diagnosis = self._session.diagnosis()
+        lead_in = self._job.plan.lead_in
+        if lead_in and not (raised or set(diagnosis.notes) <= set(lead_in.notes)):
+            self.give_up(NEEDS_WHOLE_WATCH)
         if ended or diagnosis.findings:
             return structs.replace(diagnosis, ended_early=bool(raised and not diagnosis.findings))
-        lead_in = self._job.plan.lead_in
         calls = diagnosis.backward_calls + len(lead_in.passes if lead_in else ())
         stopped = f"Only the first {calls:,} backward calls were run."
         return structs.replace(diagnosis, notes=(*diagnosis.notes, stopped), ended_early=True)

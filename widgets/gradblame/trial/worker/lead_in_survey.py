@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 from gradblame.hooks import private
-from gradblame.model.finding import Finding
+from gradblame.model.diagnosis import Diagnosis
 from gradblame.record.backward_call import BackwardCall
 from gradblame.record.collector import Collector, OpCall
 from gradblame.record.leaves import Leaves
@@ -36,6 +36,8 @@ class LeadInSurvey(Collector):
         """Autograd's next sequence number, and the clock, at the end of each backward call."""
         self._ages = array("Q")
         """For each backward call, how many had ended when its oldest node was made."""
+        self._training_calls: int | None = None
+        """How many calls came before the first that gave a gradient that no optimizer holds."""
 
     def after_deep_op(self, call: OpCall) -> None:
         self.ops += 1
@@ -45,27 +47,39 @@ class LeadInSurvey(Collector):
             self._first_ops = self.ops
 
     def after_backward(self, call: BackwardCall) -> None:
+        if self._training_calls is None and not self._only_trains(call):
+            self._training_calls = len(self._ages)
         if not call.nested:
             now = private.next_sequence()
             self._ages.append(bisect_right(self._ends, min(call.sequences, default=now)))
             self._ends.append(now)
             self._times.append(time.monotonic())
 
-    def choose(self, findings: Sequence[Finding], passes: Sequence[Pass]) -> LeadIn | None:
+    def _only_trains(self, call: BackwardCall) -> bool:
+        """Whether the call's gradients show in the weights, unlike those of a saliency map."""
+        leaves = map(self._leaves.of, call.leaves)
+        return call.request.accumulate_grad and all(leaf.in_optimizer for leaf in leaves)
+
+    def choose(self, diagnosis: Diagnosis, passes: Sequence[Pass]) -> LeadIn | None:
+        findings, notes = diagnosis.findings, diagnosis.notes
         if not (findings and can_begin_late(findings)):
             return None
-        calls = self._last_clean_break(min(one.after_backwards for one in findings))
-        if calls >= _LEAST_CALLS and self._times[calls - 1] - self._times[0] >= _WORTH_SECONDS:
-            return LeadIn(passes=tuple(passes[:calls]))
+        most = min(one.after_backwards for one in findings) - _SPARE_CALLS
+        if self._training_calls is not None:
+            most = min(most, self._training_calls)
+        calls = self._last_clean_break(most)
+        trains = calls >= _LEAST_CALLS and passes[calls - 1].steps
+        if trains and self._times[calls - 1] - self._times[0] >= _WORTH_SECONDS:
+            return LeadIn(notes, passes=tuple(passes[:calls]))
         ops = self.ops if self._first_ops is None else self._first_ops
         end = ops - max(_SPARE_OPS, int(_SPARE_SHARE * ops))
-        return LeadIn(ops=(_SPARE_OPS, end)) if end >= 3 * _SPARE_OPS else None
+        return LeadIn(notes, ops=(_SPARE_OPS, end)) if end >= 3 * _SPARE_OPS else None
 
-    def _last_clean_break(self, fault: int) -> int:
-        """Return the most backward calls, well before the fault, after which all graphs are new."""
+    def _last_clean_break(self, most: int) -> int:
+        """Return the number of backward calls, up to `most`, after which all graphs are new."""
         oldest = len(self._ages)
         for calls in reversed(range(len(self._ages))):
             oldest = min(oldest, self._ages[calls])
-            if calls <= min(oldest, fault - _SPARE_CALLS):
+            if calls <= min(oldest, most):
                 return calls
         return 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +47,8 @@ class Ledger:
     def __init__(self) -> None:
         self.calls = 0
         self.steps = 0
+        self.unsampled_steps: Counter[int] = Counter()
+        """By the optimizer's id."""
         self.elements = 0
         self.entries: list[LedgerEntry] = []
         self._live: TensorMap[LedgerEntry] = TensorMap()
@@ -78,8 +81,9 @@ class Ledger:
         return entry.optimizer is not None or bool(entry.history.applied)
 
     def checksum(self) -> int:
-        """Sum up every known parameter and buffer exactly, in whatever order they were made."""
+        """Sum up each parameter, gradient and buffer exactly, in whatever order they were made."""
         tensors = [one for one, _ in self._live.items()]
+        tensors += [one.grad for one in tensors if one.is_leaf and one.grad is not None]
         tensors += (buffer for _, buffer in self.networks.buffers())
         return sum(zlib.crc32(_bytes_of(one)) for one in tensors if _has_values(one))
 
@@ -162,6 +166,10 @@ class Ledger:
         for entry in self.entries:
             if entry.left:
                 entry.history.left.append(entry.left)
+            if self.unsampled_steps:
+                entry.history.earlier_steps = (
+                    entry.optimizer and self.unsampled_steps[entry.optimizer]
+                )
         split_by_optimizer((e.history, e.optimizer) for e in self.entries if e.optimizer)
         return (*(entry.history for entry in self.entries), *self._buffers.values())
 

@@ -239,7 +239,7 @@ class Sampler(Listener, OpListener):
         inputs = [tensor for tensor in call.inputs if isinstance(tensor, Tensor)]
         outermost, accumulates = not current_phase().backward_depth, call.accumulate_grad
         self._before_backward(call.outputs, inputs, outermost, accumulates)
-        if self._plan.twin == "rounded" and outermost:
+        if self._plan.twin == "rounded" and outermost and self._samples:
             call = replace(call, grad_tensors=tuple(map(_jittered, call.grad_tensors)))
         try:
             with private_reference.unseen():
@@ -318,6 +318,8 @@ class Sampler(Listener, OpListener):
                 if step.has_closure:
                     ledger.applied(parameters_of(step.optimizer))
                 ledger.stepped(parameters_of(step.optimizer))
+        elif completed:
+            self._ledger.unsampled_steps[id(step.optimizer)] += 1
         self._ledger.steps += completed
 
 
