@@ -139,13 +139,28 @@ def test_a_program_with_hooks_of_its_own_is_watched_whole(runs, block):
     assert runs == ["control", "reference+", "reference", "edit"]
 
 
-def test_a_write_through_an_alias_from_the_lead_in_is_still_found():
-    alias = {"for step": "w = head.weight.data\nfor step", "hidden += 1": "pass"}
-    decay = {"    loss.backward()": "    step < 40 or w.copy_(w * (1 - 1e-6))\n    loss.backward()"}
-    text = edited(LATE, alias | decay)
+@pytest.mark.parametrize(
+    ("making", "has_lead_in"),
+    [
+        ("w = head.weight.data", False),
+        ("w = torch.ones(1, 4); head.weight.data = w[:]", False),
+        ("w = head.weight.data.detach()", True),
+    ],
+)
+def test_a_write_through_an_alias_from_the_lead_in_is_still_found(making, has_lead_in):
+    alias = {"for step": f"{making}\nfor step", "hidden += 1": "pass"}
+    decay = "    step < 40 or w.copy_(w * (1 - 1e-6))\n    loss.backward()"
+    text = edited(LATE, alias | {"    loss.backward()": decay})
     judge = Judge(program(text), PATIENT)
-    assert judge.control().lead_in
+    assert bool(judge.control().lead_in) == has_lead_in
     assert_judged(judge, text, {"(1 - 1e-6)": "0.999999"}, "masked.*silent-overwrite")
+
+
+@pytest.mark.parametrize(("origin", "has_lead_in"), [("head.weight", False), ("x.exp()", True)])
+def test_an_alias_from_a_long_start_matters_only_if_its_tensor_lives_on(origin, has_lead_in):
+    keeping = f"def act(x):\n    kept.append({origin}.data)"
+    text = edited(ACTING, {"def act(x):": f"kept = []\n{keeping}"})
+    assert bool(Judge(program(text), PATIENT).control().lead_in) == has_lead_in
 
 
 def test_early_gradients_of_an_input_are_compared():

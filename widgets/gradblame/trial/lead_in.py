@@ -13,9 +13,8 @@ found nothing, and worker/lead_in_survey.py chooses it. It is one of these:
   At their end the reference and the edit must have exactly the same parameters, gradients and
   buffers. Every edited line must run afterwards.
 
-No later graph may have a node from the lead-in. The edit's watch may have no blind spot that the
-control lacks, such as a write through a `.data` alias from the lead-in. If any of this fails, both
-runs are made again without a lead-in.
+No node and no `.data` alias from the lead-in may be in use after it, and the edit's watch may have
+no blind spot that the control lacks. If any of this fails, both runs are made without a lead-in.
 """
 
 from __future__ import annotations

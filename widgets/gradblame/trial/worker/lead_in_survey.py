@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import time
+import weakref
 from array import array
 from bisect import bisect_right
 from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
 
 from gradblame.hooks import private
+from gradblame.hooks.tensor_map import TensorMap
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.record.backward_call import BackwardCall
 from gradblame.record.collector import Collector, OpCall
@@ -25,35 +30,61 @@ _SPARE_OPS, _SPARE_SHARE = 10_000, 0.05
 the set-up, and the forward pass, which an edit may move."""
 
 
+class _Alias(NamedTuple):
+    """When a tensor came to share another's memory through `.data`, without its version counter.
+
+    A watch that has missed that moment cannot be sure to notice a write through it.
+    """
+
+    origin: weakref.ref[Tensor]
+    ops: int
+    calls: int
+
+
 class LeadInSurvey(Collector):
     """Counts the control's torch calls, and notes how far back each graph reaches."""
 
     def __init__(self, logs: Logs, leaves: Leaves) -> None:
         super().__init__(logs, leaves)
         self.ops = 0
-        self._first_ops: int | None = None
+        self._aliases: TensorMap[_Alias] = TensorMap()
+        for tensor, alias in logs.aliases.items():  # from a kernel's earlier cells
+            self._aliases.set(tensor, _Alias(alias.origin, 0, 0))
+        self._start: tuple[int, list[_Alias]] | None = None
+        """The torch calls before the first backward call, and the aliases that were live then."""
         self._ends, self._times = array("Q"), array("d")
         """Autograd's next sequence number, and the clock, at the end of each backward call."""
         self._ages = array("Q")
-        """For each backward call, how many had ended when its oldest node was made."""
+        """For each backward call, how many had ended when its oldest node or alias was made."""
         self._training_calls: int | None = None
         """How many calls came before the first that gave a gradient that no optimizer holds."""
 
     def after_deep_op(self, call: OpCall) -> None:
         self.ops += 1
+        if call.name in ("data", "data="):
+            alias = call.result if call.name == "data" else private.base_or_self(call.operands[1])
+            self._aliases.set(
+                alias, _Alias(weakref.ref(call.operands[0]), self.ops, len(self._ends))
+            )
 
     def before_deep_backward(self) -> None:
-        if self._first_ops is None:
-            self._first_ops = self.ops
+        self._start = self._start or (self.ops, self._live_aliases())
 
     def after_backward(self, call: BackwardCall) -> None:
         if self._training_calls is None and not self._only_trains(call):
             self._training_calls = len(self._ages)
         if not call.nested:
             now = private.next_sequence()
-            self._ages.append(bisect_right(self._ends, min(call.sequences, default=now)))
+            oldest_node = bisect_right(self._ends, min(call.sequences, default=now))
+            self._ages.append(min([oldest_node, *(one.calls for one in self._live_aliases())]))
             self._ends.append(now)
             self._times.append(time.monotonic())
+
+    def _live_aliases(self) -> list[_Alias]:
+        for tensor, alias in self._aliases.items():
+            if private.referent(alias.origin) is None:
+                self._aliases.discard(tensor)
+        return [alias for _, alias in self._aliases.items()]
 
     def _only_trains(self, call: BackwardCall) -> bool:
         """Whether the call's gradients show in the weights, unlike those of a saliency map."""
@@ -71,9 +102,11 @@ class LeadInSurvey(Collector):
         trains = calls >= _LEAST_CALLS and passes[calls - 1].steps
         if trains and self._times[calls - 1] - self._times[0] >= _WORTH_SECONDS:
             return LeadIn(notes, passes=tuple(passes[:calls]))
-        ops = self.ops if self._first_ops is None else self._first_ops
+        ops, aliases = self._start or (self.ops, self._live_aliases())
         end = ops - max(_SPARE_OPS, int(_SPARE_SHARE * ops))
-        return LeadIn(notes, ops=(_SPARE_OPS, end)) if end >= 3 * _SPARE_OPS else None
+        if end < 3 * _SPARE_OPS or any(_SPARE_OPS <= one.ops <= end for one in aliases):
+            return None
+        return LeadIn(notes, ops=(_SPARE_OPS, end))
 
     def _last_clean_break(self, most: int) -> int:
         """Return the number of backward calls, up to `most`, after which all graphs are new."""
