@@ -163,6 +163,27 @@ def test_an_alias_from_a_long_start_matters_only_if_its_tensor_lives_on(origin, 
     assert bool(Judge(program(text), PATIENT).control().lead_in) == has_lead_in
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {
+            "optimizer.step()": "for p in [*body.parameters(), *head.parameters()]: "
+            "p.data -= 0.1 * p.grad"
+        },
+        {
+            "randn(8, 3)": "randn(8, 3, requires_grad=True)",
+            "    loss = ": "    g = torch.autograd.grad(body(x).sum(), x, create_graph=True)[0]\n"
+            "    loss = g.pow(2).mean() + ",
+        },
+    ],
+    ids=["updates by hand", "a gradient penalty"],
+)
+def test_gradients_that_no_optimizer_applies_do_not_end_the_lead_in(runs, changes):
+    text = edited(LATE, changes)
+    assert_judged(Judge(program(text), PATIENT), text, FIX, "verified")
+    assert runs == ["control", "reference+", "edit+"]
+
+
 def test_early_gradients_of_an_input_are_compared():
     saliency = {
         "torch.randn(8, 3)": "torch.randn(8, 3, requires_grad=step < 20)",

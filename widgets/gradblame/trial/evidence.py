@@ -87,6 +87,7 @@ class Evidence:
                 steps = count(earlier + len(result.edit_norms), "step")
                 bound = "" if self.reference.finished else "at least "
                 most = f"{bound}{earlier + len(result.reference_norms)}"
+                most += " compared" if result.earlier_steps is None else ""
                 return f"{phrases.names([result.network])} stops after {steps} of {most}"
         return ""
 

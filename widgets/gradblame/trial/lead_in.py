@@ -8,10 +8,10 @@ found nothing, and worker/lead_in_survey.py chooses it. It is one of these:
 
 - The torch calls in the middle of a long start that has no backward call, as when an agent fills a
   replay buffer. No gradient arises there, so nothing is left out of the comparison.
-- The training up to a few backward calls before the fault, as long as optimizers hold all that gets
-  a gradient. At each of those calls a run must have exactly the control's loss and number of steps.
-  At their end the reference and the edit must have exactly the same parameters, gradients and
-  buffers. Every edited line must run afterwards.
+- The training up to a few backward calls before the fault. At each of those calls a run must have
+  exactly the control's loss and number of steps. The reference and the edit must have exactly the
+  same gradients where no optimizer applies them, and at the end the same parameters and buffers.
+  Every edited line must run afterwards.
 
 No node and no `.data` alias from the lead-in may be in use after it, and the edit's watch may have
 no blind spot that the control lacks. If any of this fails, both runs are made without a lead-in.

@@ -201,7 +201,7 @@ class GradientTrace(Struct, frozen=True):
     hidden_nan: Hidden = ""
     """What was not finite at some point, whether or not it reached an optimizer."""
     state_after_lead_in: int = 0
-    """A checksum of the parameters, gradients and buffers, after a lead-in with backward calls."""
+    """A checksum of what a lead-in with backward calls has computed."""
 
     @property
     def trains(self) -> bool:
@@ -261,8 +261,9 @@ def _fold(numbers: Vector, columns: int) -> Vector:
     rows = -(-numbers.size // columns)
     padded = np.zeros(rows * columns)
     padded[: numbers.size] = numbers
-    with np.errstate(all="ignore"):
-        return (_projection(rows) @ padded.reshape(rows, columns)).ravel()
+    with np.errstate(all="ignore"):  # `@` would wake BLAS threads, which compete with torch's
+        folded: Vector = np.einsum("kr,rc->kc", _projection(rows), padded.reshape(rows, columns))
+    return folded.ravel()
 
 
 @lru_cache(maxsize=256)

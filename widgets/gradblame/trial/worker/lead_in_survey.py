@@ -56,8 +56,6 @@ class LeadInSurvey(Collector):
         """Autograd's next sequence number, and the clock, at the end of each backward call."""
         self._ages = array("Q")
         """For each backward call, how many had ended when its oldest node or alias was made."""
-        self._training_calls: int | None = None
-        """How many calls came before the first that gave a gradient that no optimizer holds."""
 
     def after_deep_op(self, call: OpCall) -> None:
         self.ops += 1
@@ -71,8 +69,6 @@ class LeadInSurvey(Collector):
         self._start = self._start or (self.ops, self._live_aliases())
 
     def after_backward(self, call: BackwardCall) -> None:
-        if self._training_calls is None and not self._only_trains(call):
-            self._training_calls = len(self._ages)
         if not call.nested:
             now = private.next_sequence()
             oldest_node = bisect_right(self._ends, min(call.sequences, default=now))
@@ -86,21 +82,12 @@ class LeadInSurvey(Collector):
                 self._aliases.discard(tensor)
         return [alias for _, alias in self._aliases.items()]
 
-    def _only_trains(self, call: BackwardCall) -> bool:
-        """Whether the call's gradients show in the weights, unlike those of a saliency map."""
-        leaves = map(self._leaves.of, call.leaves)
-        return call.request.accumulate_grad and all(leaf.in_optimizer for leaf in leaves)
-
     def choose(self, diagnosis: Diagnosis, passes: Sequence[Pass]) -> LeadIn | None:
         findings, notes = diagnosis.findings, diagnosis.notes
         if not (findings and can_begin_late(findings)):
             return None
-        most = min(one.after_backwards for one in findings) - _SPARE_CALLS
-        if self._training_calls is not None:
-            most = min(most, self._training_calls)
-        calls = self._last_clean_break(most)
-        trains = calls >= _LEAST_CALLS and passes[calls - 1].steps
-        if trains and self._times[calls - 1] - self._times[0] >= _WORTH_SECONDS:
+        calls = self._last_clean_break(min(one.after_backwards for one in findings) - _SPARE_CALLS)
+        if calls >= _LEAST_CALLS and self._times[calls - 1] - self._times[0] >= _WORTH_SECONDS:
             return LeadIn(notes, passes=tuple(passes[:calls]))
         ops, aliases = self._start or (self.ops, self._live_aliases())
         end = ops - max(_SPARE_OPS, int(_SPARE_SHARE * ops))

@@ -49,6 +49,7 @@ class Ledger:
         self.steps = 0
         self.unsampled_steps: Counter[int] = Counter()
         """By the optimizer's id."""
+        self._unsampled_calls = self._unsampled_checksum = 0
         self.elements = 0
         self.entries: list[LedgerEntry] = []
         self._live: TensorMap[LedgerEntry] = TensorMap()
@@ -80,12 +81,24 @@ class Ledger:
         entry = self.track(tensor)
         return entry.optimizer is not None or bool(entry.history.applied)
 
+    def passed_unsampled(self, leaves: Iterable[Tensor], returned: Iterable[Tensor | None]) -> None:
+        """Sum up a backward call's gradients that no weight will show, as in a saliency map."""
+        loose = (leaf.grad for leaf in leaves if leaf.is_leaf and not self._is_stepped(leaf))
+        sums = (zlib.crc32(_bytes_of(one)) for one in (*loose, *returned) if one is not None)
+        self._unsampled_checksum = hash((self._unsampled_checksum, sum(sums)))
+        self._unsampled_calls += 1
+
+    def _is_stepped(self, leaf: Tensor) -> bool:
+        entry = self._live.get(leaf)
+        return entry is not None and entry.optimizer in self.unsampled_steps
+
     def checksum(self) -> int:
-        """Sum up each parameter, gradient and buffer exactly, in whatever order they were made."""
+        """Sum up the unsampled gradients, and each parameter, gradient and buffer as it is now."""
         tensors = [one for one, _ in self._live.items()]
         tensors += [one.grad for one in tensors if one.is_leaf and one.grad is not None]
         tensors += (buffer for _, buffer in self.networks.buffers())
-        return sum(zlib.crc32(_bytes_of(one)) for one in tensors if _has_values(one))
+        now = sum(zlib.crc32(_bytes_of(one)) for one in tensors if _has_values(one))
+        return hash((self._unsampled_checksum, now))
 
     def look(self, due: Iterable[Tensor] = (), running: bool = True) -> None:
         """Note what has changed since the last backward call or step.
@@ -166,7 +179,7 @@ class Ledger:
         for entry in self.entries:
             if entry.left:
                 entry.history.left.append(entry.left)
-            if self.unsampled_steps:
+            if self._unsampled_calls:
                 entry.history.earlier_steps = (
                     entry.optimizer and self.unsampled_steps[entry.optimizer]
                 )

@@ -256,6 +256,10 @@ class Sampler(Listener, OpListener):
             if returned and self._passes and all(gradient is None for gradient in gradients):
                 self._passes[-1] = replace(self._passes[-1], is_empty=True)
         elif outermost and self._lead_in:
+            with self._noting() as ledger:
+                plain = (one for one in gradients or () if not private_reference.is_batched(one))
+                ledger.passed_unsampled(self._reached, plain)
+            self._reached = []
             self._lead_in.after_backward(self._ledger.calls)
         return gradients
 
@@ -263,7 +267,9 @@ class Sampler(Listener, OpListener):
         self, roots: Any, inputs: list[Tensor], outermost: bool, accumulates: bool
     ) -> None:
         with self._noting() as ledger:
-            if self._samples:
+            if self.is_in_lead_in and accumulates:
+                self._reached += inputs or leaves_under(roots)
+            elif self._samples:
                 leaves = inputs or leaves_under(roots)
                 for leaf in leaves:
                     ledger.track(leaf)
