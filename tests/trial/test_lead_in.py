@@ -133,26 +133,28 @@ def test_the_lead_in_ends_where_no_graph_is_shared(runs):
     ],
     ids=["a mode", "saved-tensor hooks"],
 )
-def test_a_program_with_hooks_of_its_own_is_watched_whole(runs, block):
+def test_a_program_with_hooks_of_its_own_is_watched_in_its_lead_in(runs, block):
     text = edited(LATE, {"    loss.backward()": f"    with {block}:\n        loss.backward()"})
-    assert_judged(Judge(program(text), PATIENT), text, FIX, "verified")
-    assert runs == ["control", "reference+", "reference", "edit"]
+    judge = Judge(program(text), PATIENT)
+    assert_judged(judge, text, FIX, "verified")
+    assert_judged(judge, text, {"hidden += 1": "hidden.data += 1"}, "masked.* at step 41")
+    assert runs == ["control", "reference+", "reference+", "edit+", "edit+"]
 
 
 @pytest.mark.parametrize(
-    ("making", "has_lead_in"),
+    ("making", "is_watched"),
     [
-        ("w = head.weight.data", False),
-        ("w = torch.ones(1, 4); head.weight.data = w[:]", False),
-        ("w = head.weight.data.detach()", True),
+        ("w = head.weight.data", True),
+        ("w = torch.ones(1, 4); head.weight.data = w[:]", True),
+        ("w = head.weight.data.detach()", False),
     ],
 )
-def test_a_write_through_an_alias_from_the_lead_in_is_still_found(making, has_lead_in):
+def test_a_write_through_an_alias_from_the_lead_in_is_still_found(making, is_watched):
     alias = {"for step": f"{making}\nfor step", "hidden += 1": "pass"}
     decay = "    step < 40 or w.copy_(w * (1 - 1e-6))\n    loss.backward()"
     text = edited(LATE, alias | {"    loss.backward()": decay})
     judge = Judge(program(text), PATIENT)
-    assert bool(judge.control().lead_in) == has_lead_in
+    assert judge.control().lead_in.is_watched == is_watched
     assert_judged(judge, text, {"(1 - 1e-6)": "0.999999"}, "masked.*silent-overwrite")
 
 

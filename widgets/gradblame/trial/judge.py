@@ -149,9 +149,8 @@ class Judge:
         self, control: Outcome, cancel: CancelToken, on_progress: OnProgress | None
     ) -> Planner:
         run_on, run = math.inf if self._whole_run else RUN_ON, self._runner(cancel, on_progress)
-        return Planner(
-            self.before, control, self.limits, run_on, run, self._lengths, not self._whole_run
-        )
+        lead_in = None if self._whole_run else control.lead_in
+        return Planner(self.before, control, self.limits, run_on, run, self._lengths, lead_in)
 
     def _runner(
         self, cancel: CancelToken, on_progress: OnProgress | None

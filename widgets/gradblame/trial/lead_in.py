@@ -1,4 +1,4 @@
-"""Decides whether two runs that left their beginning unwatched are enough for a verdict.
+"""Decides whether two runs that left out a part of their beginning are enough for a verdict.
 
 NOTE [Lead-in]
 
@@ -13,13 +13,17 @@ found nothing, and worker/lead_in_survey.py chooses it. It is one of these:
   same gradients where no optimizer applies them, and at the end the same parameters and buffers.
   Every edited line must run afterwards.
 
-No node and no `.data` alias from the lead-in may be in use after it, and the edit's watch may have
-no blind spot that the control lacks. If any of this fails, both runs are made without a lead-in.
+A lead-in is unwatched only if no node and no `.data` alias from it is in use after it, and the
+program has no saved-tensor hooks and no function mode of its own. Training is otherwise watched,
+and only not sampled. The edit's watch may have no blind spot that the control lacks. If an edit
+fails any check, both runs are made again without a lead-in.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+
+from msgspec import structs
 
 from gradblame.kinds import spec_of
 from gradblame.model.finding import Finding
@@ -27,6 +31,7 @@ from gradblame.trial.edited_lines import EditedLines
 from gradblame.trial.job import Outcome
 from gradblame.trial.line_sets import LineLog, Statement
 from gradblame.trial.reference import Reference
+from gradblame.trial.trace import LeadIn
 
 NEEDS_WHOLE_WATCH = "must be watched from its start"
 """The `stop_reason` of a run that could not keep to its lead-in."""
@@ -40,11 +45,20 @@ def can_begin_late(findings: Sequence[Finding]) -> bool:
 def serves(reference: Reference) -> bool:
     """Whether the reference has no lead-in, or one with which edits can be judged."""
     lead_in, lines = reference.plan.lead_in, reference.trace.lines
-    if lead_in is None or reference.outcome.ending == "stopped":
+    if lead_in is None:
+        return True
+    if reference.outcome.ending == "stopped":
         return reference.outcome.stop_reason != NEEDS_WHOLE_WATCH
     # Later reads are matched by counting ops from a backward call, so one must come before them.
     runs = (lines.files.get(file, {}).get(line) for file, line in reference.plan.guilty_lines)
     return bool(lead_in.passes) or any(run and run.after_fault is not None for run in runs)
+
+
+def more_careful(lead_in: LeadIn | None) -> LeadIn | None:
+    """Return what to try once a reference has failed to keep to this lead-in."""
+    if lead_in and lead_in.unwatched_calls:
+        return structs.replace(lead_in, is_watched=True)
+    return None
 
 
 def suffices(reference: Reference, edit: Outcome, lines: EditedLines) -> bool:
@@ -58,7 +72,7 @@ def suffices(reference: Reference, edit: Outcome, lines: EditedLines) -> bool:
         return True
     calls = len(lead_in.passes)
     return (
-        can_begin_late(edit.findings)
+        (lead_in.is_watched or can_begin_late(edit.findings))
         and reference.trace.state_after_lead_in == edit.trace.state_after_lead_in
         and not any(_ran_only_before(calls, one, reference.trace.lines) for one in lines.old)
         and not any(_ran_only_before(calls, one, edit.trace.lines) for one in lines.new)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from gradblame.source import Program
-from gradblame.trial import lead_in
 from gradblame.trial.edited_lines import EditedLines
 from gradblame.trial.horizon import calls_for_new_lines, calls_for_old_lines
 from gradblame.trial.job import Limits, Outcome
+from gradblame.trial.lead_in import more_careful, serves, suffices
 from gradblame.trial.line_sets import Statement, code_file
 from gradblame.trial.reference import Reference, as_far_as
 from gradblame.trial.trace import WAIT, LeadIn, RunPlan
@@ -28,7 +28,7 @@ class Planner:
     run: Callable[[RunPlan, bool], Outcome]
     lengths: list[RunPlan]
     """Of the references that have been run, for this edit or an earlier one."""
-    may_lead_in: bool = True
+    lead_in: LeadIn | None
     """See NOTE [Lead-in]."""
 
     def runs_for(
@@ -46,23 +46,18 @@ class Planner:
             reference = reference.until(len(edit.trace.passes))
         elif not (edit.findings or edit.ending in ("raised", "stopped")):
             reference = self._caught_up(longest, reference, edit, lines)
-        if longest.plan.lead_in and not lead_in.suffices(reference, edit, lines):
-            return replace(self, may_lead_in=False).runs_for(lines, run_edit)
+        if longest.plan.lead_in and not suffices(reference, edit, lines):
+            return replace(self, lead_in=None).runs_for(lines, run_edit)
         return reference, edit
 
     def reference(self, old: tuple[Statement, ...] = ()) -> Reference:
         """Return a reference that has waited for these lines, from an earlier run if possible."""
-        if not lead_in.serves(reference := self._reference(old)):
-            self.may_lead_in = False
-            return self._reference(old)
+        while not serves(reference := self._reference(old)):
+            self.lead_in = more_careful(self.lead_in)
         return reference
 
-    @property
-    def _lead_in(self) -> LeadIn | None:
-        return self.control.lead_in if self.may_lead_in else None
-
     def _reference(self, old: tuple[Statement, ...]) -> Reference:
-        for length in [one for one in self.lengths if one.lead_in == self._lead_in]:
+        for length in [one for one in self.lengths if one.lead_in == self.lead_in]:
             reference = Reference(self.control, self.run, length)
             pending = set(reference.trace.lines.pending(old))
             has_gaps = pending and reference.trace.lines.has_gaps
@@ -89,7 +84,7 @@ class Planner:
             may_skip_lines=all(one.at_fault for one in awaited),
             run_on=self.run_on,
             limit=self.limits.time,
-            lead_in=self._lead_in,
+            lead_in=self.lead_in,
             guilty_lines=tuple(
                 (code_file(self.before, site.file), line)
                 for site in guilty

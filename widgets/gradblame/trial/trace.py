@@ -46,7 +46,7 @@ class LaterRead(Struct, frozen=True):
 
 
 class LeadIn(Struct, frozen=True):
-    """The part of a run that is neither watched nor sampled. See NOTE [Lead-in]."""
+    """The part of a run that is not sampled. See NOTE [Lead-in]."""
 
     notes: tuple[str, ...]
     """What the control could not see. An edit's watch must not miss more."""
@@ -54,6 +54,12 @@ class LeadIn(Struct, frozen=True):
     """The control's first backward calls. The lead-in lasts from the start until their end."""
     ops: tuple[int, int] = (0, 0)
     """Without `passes`: after how many torch calls it begins, and after how many it ends."""
+    is_watched: bool = False
+    """With `passes`: only the sampling is left out."""
+
+    @property
+    def unwatched_calls(self) -> int:
+        return 0 if self.is_watched else len(self.passes)
 
 
 class RunPlan(Struct, frozen=True):

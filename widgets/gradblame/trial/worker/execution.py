@@ -81,7 +81,7 @@ class _Run:
 
     def _watch(self) -> None:
         plan = self._job.plan
-        if not (plan.lead_in and plan.lead_in.passes):  # or else the sampler starts it later
+        if not (plan.lead_in and plan.lead_in.unwatched_calls):  # or the sampler starts it later
             self.start_session()
         made = self._cells.hand_over()
         self._sampler = Sampler(plan, self)
@@ -185,7 +185,7 @@ class _Run:
             self.give_up(NEEDS_WHOLE_WATCH)
         if ended or diagnosis.findings:
             return structs.replace(diagnosis, ended_early=bool(raised and not diagnosis.findings))
-        calls = diagnosis.backward_calls + len(lead_in.passes if lead_in else ())
+        calls = diagnosis.backward_calls + (lead_in.unwatched_calls if lead_in else 0)
         stopped = f"Only the first {calls:,} backward calls were run."
         return structs.replace(diagnosis, notes=(*diagnosis.notes, stopped), ended_early=True)
 

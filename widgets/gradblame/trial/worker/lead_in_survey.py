@@ -22,9 +22,9 @@ from gradblame.trial.lead_in import can_begin_late
 from gradblame.trial.trace import LeadIn, Pass
 
 _WORTH_SECONDS, _LEAST_CALLS = 2.0, 10
-"""Less training than this is watched."""
+"""Less training than this is sampled."""
 _SPARE_CALLS = 3
-"""So many backward calls before the fault are always watched."""
+"""So many backward calls before the fault are always sampled."""
 _SPARE_OPS, _SPARE_SHARE = 10_000, 0.05
 """Of the torch calls before the first backward call, so many at each end are watched. They hold
 the set-up, and the forward pass, which an edit may move."""
@@ -86,9 +86,12 @@ class LeadInSurvey(Collector):
         findings, notes = diagnosis.findings, diagnosis.notes
         if not (findings and can_begin_late(findings)):
             return None
-        calls = self._last_clean_break(min(one.after_backwards for one in findings) - _SPARE_CALLS)
-        if calls >= _LEAST_CALLS and self._times[calls - 1] - self._times[0] >= _WORTH_SECONDS:
-            return LeadIn(notes, passes=tuple(passes[:calls]))
+        most = min(one.after_backwards for one in findings) - _SPARE_CALLS
+        if most >= _LEAST_CALLS and self._times[most - 1] - self._times[0] >= _WORTH_SECONDS:
+            calls = self._last_clean_break(most)
+            if calls >= (1 - _SPARE_SHARE) * most - _SPARE_CALLS:
+                return LeadIn(notes, passes=tuple(passes[:calls]))
+            return LeadIn(notes, passes=tuple(passes[:most]), is_watched=True)
         ops, aliases = self._start or (self.ops, self._live_aliases())
         end = ops - max(_SPARE_OPS, int(_SPARE_SHARE * ops))
         if end < 3 * _SPARE_OPS or any(_SPARE_OPS <= one.ops <= end for one in aliases):

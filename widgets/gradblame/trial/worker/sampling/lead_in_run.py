@@ -27,7 +27,7 @@ class LeadInRun:
         self,
         plan: LeadIn,
         hub: Hub,
-        begin_sampling: Callable[[], None],
+        begin_sampling: Callable[[LeadIn], None],
         give_up: Callable[[], NoReturn],
     ) -> None:
         self._plan, self._hub = plan, hub
@@ -51,18 +51,18 @@ class LeadInRun:
 
     def before_saved_hooks(self) -> None:
         """Give up: the reference's own hooks could not be put under the program's later on."""
-        if self._first_node is None:
+        if self._first_node is None and not self._plan.is_watched:
             self._give_up()
 
     def between_passes(self, sampler: Listener) -> None:
         """Call this outside any torch function, where the sampler's own mode can be taken off."""
-        if self._plan.passes and self._first_node is None:
+        if self._plan.unwatched_calls and self._first_node is None:
             self._take_off(self._hub.modes[sampler])
 
     def before_backward(self, roots: Sequence[Any], passes: Sequence[Pass]) -> None:
         """The last of `passes` is the call that is about to run."""
         if self._first_node is not None:
-            nodes = walk(filter(None, map(node_of, roots)))
+            nodes = [] if self._plan.is_watched else walk(filter(None, map(node_of, roots)))
             is_as_planned = all(one >= self._first_node for one in private.sequences_of(nodes))
         else:
             wanted = self._plan.passes[len(passes) - 1 : len(passes)]
@@ -82,14 +82,14 @@ class LeadInRun:
         if not self._can_add_modes():
             self._give_up()
         self._first_node = private.next_sequence()
-        self._begin_sampling()
+        self._begin_sampling(self._plan)
         if self._taken_off:
             private.push_mode(self._taken_off)
 
     def _can_add_modes(self) -> bool:
         """Not on another thread, nor under a mode of the program's, whose exit would pop ours."""
         codes = (frame.f_code for frame in stack())
-        return (
+        return self._plan.is_watched or (
             threading.get_ident() == self._hub.thread
             and all(isinstance(mode, Mode) for mode in private.modes())
             and all(code is _HANDLER for code in codes if code.co_name == _HANDLER.co_name)

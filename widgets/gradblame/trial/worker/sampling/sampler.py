@@ -27,7 +27,7 @@ from gradblame.hooks.op_table import Args, Kwargs, Op
 from gradblame.hooks.optimizers import parameters_of
 from gradblame.session import is_autograd_error
 from gradblame.trial.lead_in import NEEDS_WHOLE_WATCH
-from gradblame.trial.trace import GradientTrace, Pass, RunPlan, TensorHistory
+from gradblame.trial.trace import GradientTrace, LeadIn, Pass, RunPlan, TensorHistory
 from gradblame.trial.worker.line_tracer import tracer
 from gradblame.trial.worker.sampling.hidden_nans import HiddenNans
 from gradblame.trial.worker.sampling.later_reads import LaterReads
@@ -91,21 +91,23 @@ class Sampler(Listener, OpListener):
         hub = attach.thread_hub()
         if self._mode:
             self._mode.start()
-        if self._plan.lead_in:
+        if lead_in := self._plan.lead_in:
             give_up = partial(self._run.give_up, NEEDS_WHOLE_WATCH)
-            self._lead_in = LeadInRun(self._plan.lead_in, hub, self._begin_sampling, give_up)
-        elif self._is_compared:
-            self._begin_sampling()
+            self._lead_in = LeadInRun(lead_in, hub, self._end_lead_in, give_up)
+        self._samples = self._is_compared and not lead_in
+        if self._mode and (not lead_in or lead_in.is_watched):
+            self._mode.save_copies()
         private_reference.report_scheduler_steps(self._count_scheduler_step)
         attach.attach(hub, self)
 
-    def _begin_sampling(self) -> None:
+    def _end_lead_in(self, lead_in: LeadIn) -> None:
         self._samples = True
-        if self._mode:
+        if self._mode and not lead_in.is_watched:
             self._mode.save_copies()
-        if self._ledger.calls:
+        if lead_in.passes:
             with self._noting() as ledger:
                 self._state_after_lead_in = ledger.checksum()
+        if lead_in.unwatched_calls:
             self._run.start_session()
 
     def _count_scheduler_step(self) -> None:
