@@ -36,9 +36,9 @@ WAYS_TO_THE_FAULT = {
     "waits 20 s": {"waits": 20},
     "acts for 200,000 steps": {"acts": 200_000},
     "trains 1 million weights for 2,000 steps": LARGE,
-    "the same, with a `.data` alias": LARGE | {"keeps_alias": True},
+    "trains that million, and keeps a `.data` alias": LARGE | {"keeps_alias": True},
     "trains 5,000 weights for 15,000 steps": SMALL,
-    "the same, with a `.data` alias too": SMALL | {"keeps_alias": True},
+    "trains those 5,000, and keeps a `.data` alias": SMALL | {"keeps_alias": True},
 }
 
 

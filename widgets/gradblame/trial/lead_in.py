@@ -3,8 +3,8 @@
 NOTE [Lead-in]
 
 Watching and sampling can cost several times as much as the program's own work. So the reference and
-the edit pass a long way to the fault at nearly plain speed. The control has watched that part and
-found nothing, and worker/lead_in_survey.py chooses it. It is one of these:
+the edit leave both out on a long way to the fault. The control has watched that part and found
+nothing, and worker/lead_in_survey.py chooses it. It is one of these:
 
 - The torch calls in the middle of a long start that has no backward call, as when an agent fills a
   replay buffer. No gradient arises there, so nothing is left out of the comparison.

@@ -33,6 +33,7 @@ class LeadInRun:
         self._plan, self._hub = plan, hub
         self._begin_sampling, self._give_up = begin_sampling, give_up
         self._taken_off: Mode | None = None
+        self._may_take_off = True
         self._first_node: int | None = None
         """The sequence number of the first node after the lead-in, once that is over."""
 
@@ -56,7 +57,7 @@ class LeadInRun:
 
     def between_passes(self, sampler: Listener) -> None:
         """Call this outside any torch function, where the sampler's own mode can be taken off."""
-        if self._plan.unwatched_calls and self._first_node is None:
+        if self._plan.passes and self._first_node is None and self._may_take_off:
             self._take_off(self._hub.modes[sampler])
 
     def before_backward(self, roots: Sequence[Any], passes: Sequence[Pass]) -> None:
@@ -66,7 +67,10 @@ class LeadInRun:
             is_as_planned = all(one >= self._first_node for one in private.sequences_of(nodes))
         else:
             wanted = self._plan.passes[len(passes) - 1 : len(passes)]
-            is_as_planned = wanted == (passes[-1],) and self._can_add_modes()
+            self._may_take_off &= self._can_add_modes()
+            is_as_planned = wanted == (passes[-1],) and (
+                self._may_take_off or self._plan.is_watched
+            )
         if not is_as_planned:
             self._give_up()
 
@@ -79,7 +83,8 @@ class LeadInRun:
             self._taken_off = mode
 
     def _end(self) -> None:
-        if not self._can_add_modes():
+        adds_modes = self._taken_off or not self._plan.is_watched
+        if adds_modes and not self._can_add_modes():
             self._give_up()
         self._first_node = private.next_sequence()
         self._begin_sampling(self._plan)
@@ -89,7 +94,7 @@ class LeadInRun:
     def _can_add_modes(self) -> bool:
         """Not on another thread, nor under a mode of the program's, whose exit would pop ours."""
         codes = (frame.f_code for frame in stack())
-        return self._plan.is_watched or (
+        return (
             threading.get_ident() == self._hub.thread
             and all(isinstance(mode, Mode) for mode in private.modes())
             and all(code is _HANDLER for code in codes if code.co_name == _HANDLER.co_name)
