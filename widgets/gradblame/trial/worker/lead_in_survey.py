@@ -27,7 +27,8 @@ _SPARE_CALLS = 3
 """So many backward calls before the fault are always sampled."""
 _SPARE_OPS, _SPARE_SHARE = 10_000, 0.05
 """Of the torch calls before the first backward call, so many at each end are watched. They hold
-the set-up, and the forward pass, which an edit may move."""
+the set-up, and the forward pass, which an edit may move. An unwatched lead-in with backward calls
+may end this share of them earlier than a watched one would."""
 
 
 class _Alias(NamedTuple):

@@ -52,7 +52,7 @@ class Run(Protocol):
 
 
 class Sampler(Listener, OpListener):
-    """A trial's listener on the hooks. Start it after the session, so that it hears ops first.
+    """A trial's listener on the hooks. Its mode lies above the session's, and hears ops first.
 
     In a control it only notes the backward calls, and hears no ops.
     """
