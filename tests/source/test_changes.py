@@ -1,6 +1,7 @@
 """An edit changes its own lines and no other byte, whether saved or applied by git."""
 
 import json
+import os
 import stat
 from pathlib import Path
 
@@ -101,6 +102,46 @@ def test_saving_keeps_the_mode_and_the_link(tmp_path):
     assert Path("link.py").is_symlink()
     assert NEW in Path("real.py").read_text()
     assert stat.S_IMODE(Path("real.py").stat().st_mode) == 0o750
+
+
+def test_saving_keeps_hard_links(tmp_path):
+    write(tmp_path, {"a.py": FAULTY + "# a long last line, which the edit removes\n"})
+    os.link("a.py", "twin.py")
+    before = load_program("a.py")
+    save(before, before.with_text("a.py", FAULTY))
+    assert Path("twin.py").samefile("a.py")
+    assert Path("twin.py").read_text() == FAULTY
+
+
+@pytest.mark.parametrize("may_give_away", [True, False])
+def test_saving_keeps_the_owner_and_marks_the_time(tmp_path, monkeypatch, may_give_away):
+    def refuse(*_):
+        raise PermissionError
+
+    write(tmp_path, {"a.py": FAULTY})
+    owner = (54321, 54322) if os.geteuid() == 0 else (os.geteuid(), os.getgroups()[-1])
+    os.chown("a.py", *owner)
+    os.utime("a.py", (0, 0))
+    if not may_give_away:
+        monkeypatch.setattr("os.chown", refuse)
+    save(*edited("a.py"))
+    now = Path("a.py").stat()
+    assert ((now.st_uid, now.st_gid), NEW in Path("a.py").read_text()) == (owner, True)
+    assert now.st_mtime > 0
+
+
+def test_a_failed_write_in_place_is_undone(tmp_path, monkeypatch):
+    def fail_at_the_second(_descriptor):
+        if next(calls) == 1:
+            raise OSError(28, "No space left on device")
+
+    calls = iter(range(3))
+    write(tmp_path, {"a.py": FAULTY})
+    os.link("a.py", "twin.py")
+    monkeypatch.setattr("os.fsync", fail_at_the_second)
+    with pytest.raises(GradblameError, match="No space left"):
+        save(*edited("a.py"))
+    assert [path.read_text() for path in tmp_path.iterdir()] == [FAULTY, FAULTY]
 
 
 def test_a_full_disk_leaves_the_file_whole(tmp_path, monkeypatch):

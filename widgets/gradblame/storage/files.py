@@ -42,7 +42,7 @@ def check_writable(path: Path) -> None:
 
 
 def write_file(path: Path, data: bytes) -> None:
-    """Replace the file in one step, keeping its permissions and any symbolic link to it."""
+    """Write the file whole or not at all. Its owner, its permissions and its links stay."""
     check_writable(path)
     try:
         if _is_stream(path):
@@ -55,17 +55,41 @@ def write_file(path: Path, data: bytes) -> None:
 
 
 def _replace(path: Path, data: bytes) -> None:
+    """Rename a draft over the file if the draft can take its place, and else write in place."""
     draft = _beside(path)
     try:
-        with draft.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
+        _store(draft, "xb", data)
+        if not path.exists() or _takes_over(draft, path):
+            draft.replace(path)
+            return
     finally:
         draft.unlink(missing_ok=True)
+    old = path.read_bytes()
+    try:
+        _store(path, "r+b", data)
+    except BaseException:
+        _store(path, "r+b", old)
+        raise
+
+
+def _store(path: Path, mode: str, data: bytes) -> None:
+    with path.open(mode) as file:
+        file.write(data)
+        file.truncate()
+        os.fsync(file.fileno())
+
+
+def _takes_over(draft: Path, path: Path) -> bool:
+    """Give the draft the file's owner and permissions. Return whether it can replace the file."""
+    old = path.stat()
+    try:
+        if hasattr(os, "chown"):
+            os.chown(draft, old.st_uid, old.st_gid)
+        shutil.copystat(path, draft)  # with the access control list, on Linux
+        os.utime(draft)
+    except OSError:
+        return False
+    return old.st_nlink == 1
 
 
 def _beside(path: Path) -> Path:
