@@ -25,14 +25,6 @@ def test_a_watched_cell_shows_the_fault_and_lets_run_all_go_on(run):
     assert run("%gradblame").text == shown.text
 
 
-def test_a_report_gives_its_display_as_one_mime_bundle(run):
-    run(SETUP)
-    run(f"%%gradblame --report report\n{FAULT}")
-    run("bundle = report._repr_mimebundle_()")
-    assert run("print(*sorted(bundle))").text == f"{WIDGET} text/html text/plain\n"
-    assert run("'data:image/svg+xml' in bundle['text/html']").text == "True\n"
-
-
 @pytest.mark.parametrize("flag", ["", "--values"])
 def test_only_the_flag_puts_values_in_a_report_and_in_its_trials(run, flag):
     run(SETUP)

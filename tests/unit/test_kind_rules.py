@@ -89,9 +89,9 @@ def test_a_parameter_of_a_trained_module_is_untrained_and_no_longer_stray(facts,
 
 
 @pytest.mark.parametrize(
-    ("kind", "count"), [("stray-gradient", 0), ("untrained-parameter", 0), ("cut-graph", 1)]
+    ("kind", "count"), [("stray-gradient", 1), ("untrained-parameter", 0), ("cut-graph", 1)]
 )
-def test_the_earlier_ignore_comment_still_silences_it(kind, count):
+def test_only_its_own_ignore_comment_silences_it(kind, count):
     events = loop(W, V, between=[ParameterWaits(V, LINE[1], peers=(W,))])
     assert len(findings(*events, text="\n" * 4 + f"# gradblame: ignore[{kind}]")) == count
 

@@ -101,11 +101,6 @@ class Report:
         if widget:
             display(widget, raw=True, metadata=metadata)
 
-    def _repr_mimebundle_(self, **_options: object) -> dict[str, Any]:
-        """Return both outputs as one, for code that formats an object without displaying it."""
-        still, widget, _ = self._outputs()
-        return widget | still
-
     def _outputs(self) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         """Return the bundle of the text and the picture, the widget's bundle, and its metadata."""
         text = repr(self)

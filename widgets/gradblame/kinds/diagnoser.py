@@ -80,7 +80,7 @@ class Diagnoser:
                 merged[key] = _combined(merged[key], found) if key in merged else found
         every = [found.finding for found in merged.values()]
         causes = (found for found in merged.values() if not self._is_symptom(found.finding, every))
-        shown = [found for found in causes if not self._is_ignored(found.finding)]
+        shown = [found for found in causes if not is_ignored(found.finding, self._text_of)]
         reported = [found.finding for found in shown]
         kept = (f for f in shown if not self._rules[f[0].kind].is_redundant(f.finding, reported))
         return sorted(kept, key=self._rank)
@@ -100,10 +100,6 @@ class Diagnoser:
     def _is_symptom(self, finding: Finding, every: list[Finding]) -> bool:
         others = (other for other in every if other.kind != finding.kind)
         return any(self._rules[other.kind].explains(other, finding) for other in others)
-
-    def _is_ignored(self, finding: Finding) -> bool:
-        names = {finding.kind, *self._specs[finding.kind].also_ignored_as}
-        return is_ignored(finding, names, self._text_of)
 
     def _catch_up(self) -> None:
         waiting, self._waiting = self._waiting, []

@@ -10,11 +10,11 @@ from gradblame.model.finding import Finding
 _IGNORE = re.compile(r"#\s*gradblame:\s*ignore(?:\[([^\]]*)\])?")
 
 
-def is_ignored(finding: Finding, names: set[str], text_of: Callable[[str], str]) -> bool:
-    """Whether a comment names one of these kinds, or no kind at all."""
+def is_ignored(finding: Finding, text_of: Callable[[str], str]) -> bool:
+    """Whether a comment names the finding's kind, or no kind at all."""
     for site in (label.site for label in finding.labels):
         lines = text_of(site.file).split("\n")[site.line - 1 : site.end_line or site.line]
         for comment in (found for line in lines for found in _IGNORE.finditer(line)):
-            if comment[1] is None or names & set(re.split(r"[,\s]+", comment[1])):
+            if comment[1] is None or finding.kind in re.split(r"[,\s]+", comment[1]):
                 return True
     return False

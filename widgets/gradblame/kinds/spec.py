@@ -109,8 +109,6 @@ class KindSpec:
     """Parts of PyTorch's error messages for it that stay the same across releases."""
     always_raises: bool = False
     """Backward would raise at each of its findings, also those that it never got to."""
-    also_ignored_as: tuple[str, ...] = ()
-    """Kinds under which an earlier release reported it. Their `ignore` comments silence it too."""
     causes: Mapping[str, CauseSpec] = field(default_factory=dict)
     raised_clause: str = ""
     """The fault in a learner's words, if PyTorch raised: "a leaf … is written to"."""

@@ -1,6 +1,5 @@
 """`untrained-parameter`: a parameter takes part in the loss, and nothing ever updates it."""
 
-from gradblame.kinds import stray_gradient
 from gradblame.kinds.spec import CauseSpec, Drawing, Judging, KindSpec, Repairing
 from gradblame.kinds.untrained_parameter.rule import UntrainedParameterRule
 
@@ -8,7 +7,6 @@ KIND = KindSpec(
     name="untrained-parameter",
     rule=UntrainedParameterRule,
     collector=f"{__name__}.collector:UntrainedParameterCollector",
-    also_ignored_as=(stray_gradient.KIND.name,),
     causes={
         "unregistered": CauseSpec("Its module's `parameters()` does not list it."),
         "left-out": CauseSpec("It was not given to the optimizer."),

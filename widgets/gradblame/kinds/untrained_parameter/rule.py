@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gradblame.kinds import stray_gradient
 from gradblame.kinds.base_rule import Found, Rule, labels
 from gradblame.kinds.gradient_use import GradientUse, LeafUse
 from gradblame.kinds.marked_graphs import marked
@@ -135,7 +136,7 @@ class UntrainedParameterRule(Rule):
     def explains(self, own: Finding, other: Finding) -> bool:
         """Whether the other finding is about the same gradients, or the old optimizer's step."""
         same_step = own.cause == "replaced" and other.needed == own.needed
-        if other.kind in self._spec.also_ignored_as:
+        if other.kind == stray_gradient.KIND.name:
             return same_step or set(other.tensors) <= set(own.tensors)
         return same_step and (other.blame is None or other.cause == "copy")
 
