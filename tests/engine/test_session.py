@@ -159,7 +159,7 @@ def test_a_lightly_watched_step_reads_no_value_that_the_program_does_not(kernel)
     assert count_reads(Session()) == unwatched
 
 
-def test_a_fault_of_ours_stops_the_watching_and_not_the_run(monkeypatch, capsys):
+def test_a_fault_of_ours_stops_the_watching_and_not_the_run(monkeypatch):
     def explode(*args):
         raise ZeroDivisionError("planted")
 
@@ -168,8 +168,7 @@ def test_a_fault_of_ours_stops_the_watching_and_not_the_run(monkeypatch, capsys)
         monkeypatch.setattr(places.Places, "here", explode)
         (weight * 2).sum().backward()
     assert weight.grad.tolist() == [2, 2, 2]
-    assert "ZeroDivisionError: planted" in session.diagnosis().notes[0]
-    assert capsys.readouterr().err.count("stopped watching") == 1
+    assert "ZeroDivisionError: planted" in session.diagnosis().own_fault
 
 
 def test_the_oldest_history_is_dropped_and_the_report_says_so(monkeypatch):

@@ -116,8 +116,9 @@ def test_a_fault_of_ours_lets_the_program_finish(tmp_path):
     script = "import gradblame.session as ours\nours.Session.diagnosis = None\n" + FIXED
     write(tmp_path, {"a.py": script})
     ran = gradblame(tmp_path, "run", "a.py")
-    assert (ran.status, ran.out) == (0, "tensor([2.7183, 2.7183, 2.7183])\n")
+    assert (ran.status, ran.out) == (2, "tensor([2.7183, 2.7183, 2.7183])\n")
     assert "a fault of its own" in ran.err
+    assert "No findings" not in ran.err
 
 
 @pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])

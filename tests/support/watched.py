@@ -55,7 +55,7 @@ def run(text, deep=True, watch=True, values=False):
                 raise
             error = raised
     diagnosis = session.diagnosis()
-    assert not [note for note in diagnosis.notes if "fault of its own" in note]
+    assert diagnosis.own_fault == ""
     return Watched(text, diagnosis, error, output.getvalue(), variables)
 
 

@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
-from gradblame.hooks import attach, private
+from gradblame.hooks import attach, faults, private
 from gradblame.hooks.hub import Hub
 from gradblame.kinds import KINDS, kind_raising
 from gradblame.kinds.base_rule import Found
@@ -75,8 +75,8 @@ class Session:
         if recorder is None:
             recorder = _new_recorder(hub, self._texts)
             attach.attach(hub, recorder)
-        recorder.subscribe(self._diagnoser, self._deep, self._values)
         self._recorder, self._texts = recorder, recorder.logs.places.texts
+        recorder.subscribe(self._diagnoser, self._deep, self._values)
 
     def add_collector(self, make: Callable[[Logs, Leaves], SomeCollector]) -> SomeCollector:
         """Let a started session's recorder call a collector that belongs to no kind."""
@@ -88,7 +88,7 @@ class Session:
     def stop(self, error: BaseException | None = None) -> None:
         if self._recorder is None:
             return
-        self._before_report(error)
+        faults.contain(self._before_report, error)
         recorder, self._recorder = self._recorder, None
         recorder.unsubscribe(self._diagnoser)
         if not recorder.subscribers:

@@ -8,18 +8,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, overload
+from typing import Any, ParamSpec, Self, TypeVar, overload
 
 from msgspec import structs
 
+from gradblame.api.guarded_session import GuardedSession
 from gradblame.api.report import Report
 from gradblame.model.diagnosis import Diagnosis
-from gradblame.model.errors import GradblameError
+from gradblame.model.errors import GradblameError, own_fault_text
 from gradblame.view.printed.findings import diagnosis_text
 from gradblame.view.printed.ink import paragraph
-
-if TYPE_CHECKING:
-    from gradblame.session import Session
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -45,7 +43,12 @@ def explain(tensor: Any) -> Report:
     """Report on the tensor's graph as it is now, with its stale edges marked."""
     from gradblame.session import explain_tensor
 
-    return Report(explain_tensor(tensor))
+    try:
+        return Report(explain_tensor(tensor))
+    except GradblameError:
+        raise
+    except Exception as fault:
+        return Report(_failed(fault))
 
 
 class Watch:
@@ -53,7 +56,7 @@ class Watch:
 
     def __init__(self, deep: bool) -> None:
         self._deep = deep
-        self._sessions: list[Session] = []  # more than one where it is entered again
+        self._sessions: list[GuardedSession] = []  # more than one where it is entered again
         self._report: Report | None = None
         self._printed: set[tuple[str, str]] = set()
 
@@ -67,10 +70,8 @@ class Watch:
         return self._report
 
     def __enter__(self) -> Self:
-        from gradblame.session import Session
-
-        session = Session(deep=self._deep)
-        session.start()
+        session = GuardedSession()
+        session.start(self._deep)
         self._sessions.append(session)
         return self
 
@@ -99,7 +100,10 @@ class Watch:
                     result = function(*args, **kwargs)
             finally:
                 self._report = call._report
-            self._print_new(call.report._diagnosis)
+            try:
+                self._print_new(call.report._diagnosis)
+            except Exception as fault:
+                print(own_fault_text(fault), file=sys.stderr)
             return result
 
         return watched
@@ -113,13 +117,9 @@ class Watch:
             print(diagnosis_text(structs.replace(diagnosis, findings=new)), file=sys.stderr)
 
 
-def finish(session: Session, error: BaseException | None) -> Diagnosis:
-    """Stop the session, and return what it found. An error in gradblame becomes a note."""
-    try:
-        session.stop(error)
-        return with_ending(session.diagnosis(), error)
-    except Exception as fault:
-        return with_ending(after_fault(fault), error)
+def finish(session: GuardedSession, error: BaseException | None) -> Diagnosis:
+    """Stop the session, and return what it found."""
+    return with_ending(session.finish(error), error)
 
 
 def with_ending(diagnosis: Diagnosis, error: BaseException | None) -> Diagnosis:
@@ -134,10 +134,18 @@ def is_clean_exit(error: BaseException) -> bool:
     return isinstance(error, SystemExit) and error.code in (None, 0)
 
 
-def after_fault(fault: Exception) -> Diagnosis:
-    """Return an empty diagnosis that reports an error in gradblame itself."""
-    note = "gradblame stopped watching after a fault of its own, and may have missed something: "
-    return Diagnosis((), notes=(note + repr(fault),))
+def explain_error(error: BaseException) -> Diagnosis | None:
+    """Return what a watch found for this error, or else what its traceback tells, if anything."""
+    try:
+        from gradblame import session
+
+        return diagnosis_of(error) or session.explain_error(error)
+    except Exception as fault:
+        return _failed(fault)
+
+
+def _failed(fault: Exception) -> Diagnosis:
+    return Diagnosis(()).with_own_fault(own_fault_text(fault))
 
 
 def explains(diagnosis: Diagnosis, error: BaseException) -> bool:
@@ -151,10 +159,10 @@ def explains(diagnosis: Diagnosis, error: BaseException) -> bool:
 
 def other_explanation(error: BaseException) -> str:
     """Return what a PyTorch error that belongs to no kind means, or nothing."""
-    from gradblame.session import explain_error, is_autograd_error
-
     with suppress(Exception):  # the user's error must come through in any case
-        if not is_autograd_error(error) and (diagnosis := explain_error(error)):
+        from gradblame import session
+
+        if not session.is_autograd_error(error) and (diagnosis := session.explain_error(error)):
             return "\n".join(paragraph(f"gradblame: {note}", 0) for note in diagnosis.notes)
     return ""
 

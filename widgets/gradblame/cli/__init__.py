@@ -31,7 +31,7 @@ _COMMANDS = {
 _EXITS = """exit status:
   0    no finding; a verified or changed edit; a fix found
   1    findings; any other verdict; no fix, or none written
-  2    bad usage, or the program failed with no finding
+  2    bad usage; the program failed with no finding; gradblame itself failed
   130  interrupted"""
 
 

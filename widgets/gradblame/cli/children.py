@@ -36,6 +36,8 @@ class Children:
         self.missed_some = False
         self.reported: dict[int, bool] = {}
         """After the block: each rank that has made a report, and whether it has findings."""
+        self.own_fault = ""
+        """After the block: says in which rank gradblame itself failed, if it did."""
 
     def __enter__(self) -> Children:
         self._undo.enter_context(before_each_start(self._adopt))
@@ -44,7 +46,11 @@ class Children:
     def __exit__(self, *_: object) -> None:
         if self._folder is not None and os.getpid() == self._pid:
             marks = sorted(Path(self._folder.name).iterdir(), key=lambda mark: int(mark.stem))
-            self.reported = {int(mark.stem): mark.suffix == ".faulty" for mark in marks}
+            for mark in marks:
+                if mark.suffix == ".failed":
+                    self.own_fault = f"gradblame failed in rank {mark.stem}, whose report says how."
+                else:
+                    self.reported[int(mark.stem)] = mark.suffix == ".faulty"
             self._folder.cleanup()
         self._undo.close()
 
@@ -85,7 +91,8 @@ def _run_watched(
         finally:
             program_ended()
             diagnosis = watcher.finish(error)
-            if diagnosis.findings or diagnosis.backward_calls:
+            if diagnosis.findings or diagnosis.backward_calls or diagnosis.own_fault:
                 deliver(diagnosis, rank)
+                ending = ".failed" if diagnosis.own_fault else ".clean"
                 with suppress(OSError):  # the parent has not waited
-                    mark.with_suffix(".faulty" if diagnosis.findings else ".clean").touch()
+                    mark.with_suffix(".faulty" if diagnosis.findings else ending).touch()

@@ -51,13 +51,13 @@ def run(args: argparse.Namespace) -> int:
         # A launcher's "No findings" would hide its ranks' reports, which stand above it.
         is_launcher = children.reported and not (diagnosis.findings or diagnosis.backward_calls)
         never_ran = isinstance(error, GradblameError) and not diagnosis.torch_version
-        if not (is_launcher or never_ran):
+        if diagnosis.own_fault or not (is_launcher or never_ran):
             _say(diagnosis, rank, terminal)
         _save(diagnosis, json, html)
     if isinstance(error, KeyboardInterrupt):
         return Exit.INTERRUPTED
     faulty = diagnosis.findings or any(children.reported.values())
-    return Exit.FAULT if faulty else Exit.ERROR if failed else Exit.OK
+    return Exit.FAULT if faulty else Exit.ERROR if failed or diagnosis.own_fault else Exit.OK
 
 
 def _say(diagnosis: Diagnosis, rank: int | None, terminal: Terminal) -> None:
@@ -78,7 +78,7 @@ def _with_children(diagnosis: Diagnosis, children: Children) -> Diagnosis:
         f"Rank {rank} has a report of its own, with {'findings' if faulty else 'no finding'}."
         for rank, faulty in children.reported.items()
     ]
-    return structs.replace(diagnosis, notes=tuple(notes))
+    return structs.replace(diagnosis, notes=tuple(notes)).with_own_fault(children.own_fault)
 
 
 def _watch(program: Program, ended: Callable[[], None]) -> tuple[Diagnosis, BaseException | None]:

@@ -13,17 +13,18 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gradblame.api.watching import after_fault, finish, with_ending
+from msgspec import structs
+
+from gradblame.api.guarded_session import GuardedSession
+from gradblame.api.watching import finish
+from gradblame.hooks import faults
 from gradblame.model.diagnosis import Diagnosis
-from gradblame.model.errors import GradblameError
-
-if TYPE_CHECKING:
-    from gradblame.session import Session
 
 # A program that calls `watch` first imports torch through the session, which is then half made.
 _TRIGGERS = ("torch", "gradblame.session")
+_OTHER_THREAD = "Nothing was watched: another thread imported torch. Import it at the top."
 
 
 class Watcher:
@@ -31,21 +32,21 @@ class Watcher:
 
     def __init__(self) -> None:
         self._folder = Path.cwd()
-        self._session: Session | None = None
-        self._unwatched = Diagnosis((), notes=("The program did not import torch.",))
+        self._session = GuardedSession()
+        self._unwatched = "The program did not import torch."
         self._finding = False
 
     def start(self) -> None:
         if "torch" in sys.modules:
-            self._begin()
+            faults.contain(self._begin)
         else:
             sys.meta_path.insert(0, self)
 
     def finish(self, error: BaseException | None) -> Diagnosis:
         self._leave()
-        if self._session is None:
-            return with_ending(self._unwatched, error)
-        return finish(self._session, error)
+        diagnosis = finish(self._session, error)
+        notes = (self._unwatched,) if self._unwatched else ()
+        return structs.replace(diagnosis, notes=(*notes, *diagnosis.notes))
 
     def find_spec(
         self, name: str, _path: Sequence[str] | None, _target: ModuleType | None = None, /
@@ -66,7 +67,7 @@ class Watcher:
             del loader.exec_module
             self._leave()
             loader.exec_module(module)
-            self._begin()
+            faults.contain(self._begin)
 
         loader.exec_module = exec_module
 
@@ -76,17 +77,8 @@ class Watcher:
 
     def _begin(self) -> None:
         if threading.current_thread() is not threading.main_thread():
-            note = "Nothing was watched: another thread imported torch. Import it at the top."
-            self._unwatched = Diagnosis((), notes=(note,))
+            self._unwatched = _OTHER_THREAD
             return
-        try:
-            from gradblame.session import Session
-
-            with chdir(self._folder):  # files are named from where the user stands
-                session = Session(deep=True)
-                session.start()
-            self._session = session
-        except GradblameError:
-            raise
-        except Exception as fault:
-            self._unwatched = after_fault(fault)
+        self._unwatched = ""
+        with chdir(self._folder):  # files are named from where the user stands
+            self._session.start(deep=True)

@@ -8,16 +8,15 @@ from functools import partial
 from types import FrameType
 from typing import Any, TypeVar
 
-from msgspec.structs import astuple
 from torch.optim import Optimizer
 
 from gradblame.hooks import private
-from gradblame.hooks.listener import BackwardRequest, Listener, Step
+from gradblame.hooks.calls import Call
+from gradblame.hooks.listener import ENGINE_ARGUMENTS, BackwardRequest, Listener, Step
 from gradblame.hooks.mode import Mode
 from gradblame.hooks.optimizers import is_self_contained, running_steps
 from gradblame.hooks.phase import MutablePhase, Phase
 
-Returned = TypeVar("Returned")
 SomeListener = TypeVar("SomeListener", bound=Listener)
 
 
@@ -71,25 +70,28 @@ class Hub:
         for listener in self.listeners:
             listener.on_blind_spot(blind_spot)
 
-    def unobserved(self, work: Callable[..., Returned], /, *args: Any, **kwargs: Any) -> Returned:
-        """Call `work` with the observer's mode off torch's stack."""
+    def unobserved(self, call: Call, stand_in: Callable[[], Any] | None = None) -> Any:
+        """Run the call with the observer's mode off torch's stack."""
         mode = self.observer_mode
         depth = private.remove_mode(mode)
         try:
-            return work(*args, **kwargs)
+            return call.run(stand_in)
         finally:
             private.restore_mode(mode, depth)
 
-    @private.uncompiled
-    def run_backward(self, engine: Callable[..., Any], call: BackwardRequest) -> Any:
+    def run_backward(self, call: Call) -> Any:
         if self._step is not None and not self._phase.backward_depth:
             self.close_failed_step()
-        run = partial(self._run_engine, engine)
+        request = BackwardRequest.of(call.caller, call.args, call.kwargs)
+        run = partial(self._run_engine, call, request)
         for listener in self.listeners:
             run = partial(listener.around_backward, run)
-        return run(call)
+        return run(request)
 
-    def _run_engine(self, engine: Callable[..., Any], call: BackwardRequest) -> Any:
+    def _run_engine(self, call: Call, given: BackwardRequest, wanted: BackwardRequest) -> Any:
+        for index, name in enumerate(ENGINE_ARGUMENTS if wanted is not given else ()):
+            if getattr(wanted, name) is not getattr(given, name):
+                call.set_argument(index, name, getattr(wanted, name))
         # PyTorch takes a mode off while it handles a call. Hooks and custom backwards need it on.
         phase, mode = self._phase, self.observer_mode
         depth = private.remove_mode(mode)
@@ -97,7 +99,7 @@ class Hub:
             private.push_mode(mode)
         phase.backward_depth += 1
         try:
-            return engine(*astuple(call)[1:])
+            return call.run()
         finally:
             phase.backward_depth -= 1
             phase.backward_calls += not phase.backward_depth

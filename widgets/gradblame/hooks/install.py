@@ -6,7 +6,6 @@ import sys
 import threading
 from contextlib import ExitStack
 from multiprocessing.process import BaseProcess
-from types import FrameType
 from typing import Any
 
 import torch
@@ -18,12 +17,19 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from gradblame.hooks import blind_spots, private, processes, relayed_warnings, sequential, threads
+from gradblame.hooks import (
+    blind_spots,
+    faults,
+    private,
+    processes,
+    relayed_warnings,
+    sequential,
+    threads,
+)
+from gradblame.hooks.calls import Call, intercept
 from gradblame.hooks.frames import called_from
 from gradblame.hooks.hub import OTHER_THREADS, Hub, current
-from gradblame.hooks.listener import BackwardRequest
 from gradblame.hooks.optimizers import is_self_contained
-from gradblame.hooks.patching import Original, Wrapper, replace
 from gradblame.hooks.tensor_map import discard_everywhere, tensors_in
 from gradblame.hooks.wrapping import patch, patch_for_speed
 
@@ -33,7 +39,7 @@ _FUSED_MODULES = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.Multihea
 def common_patches() -> ExitStack:
     """Patch torch, `threading` and `multiprocessing`. Closing the result undoes all of it."""
     with ExitStack() as undo:
-        replace(undo, *private.ENGINE, _wrap_engine)
+        patch(undo, *private.ENGINE, _engine, _training_hub)
         patch(undo, torch.Tensor, "backward", Hub.unobserved)  # the engine's patch sees it
         patch(undo, nn.Parameter, "set_", _set)  # on Tensor it would break torch.compile
         patch(undo, *private.PUSH_SAVED_HOOKS, _push_saved_hooks)
@@ -56,9 +62,9 @@ def common_patches() -> ExitStack:
             patch(undo, *private.DDP_BROADCAST, _broadcast)
         undo.enter_context(register_optimizer_step_pre_hook(_before_step))
         undo.enter_context(register_optimizer_step_post_hook(_after_step))
-        replace(undo, *relayed_warnings.SHOW_WARNING, relayed_warnings.wrap_show)
-        replace(undo, threading.Thread, "start", threads.wrap_start)
-        replace(undo, threading.Condition, "notify", threads.wrap_notify)
+        intercept(undo, *relayed_warnings.SHOW_WARNING, relayed_warnings.show)
+        intercept(undo, threading.Thread, "start", threads.start)
+        intercept(undo, threading.Condition, "notify", threads.notify)
         undo.enter_context(processes.before_each_start(_start_process))
         return undo.pop_all()
 
@@ -72,130 +78,131 @@ def interceptor_patches() -> ExitStack:
         return undo.pop_all()
 
 
-def _wrap_engine(engine: Original) -> Wrapper:
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if not is_compiling() and (hub := current() or threads.report_foreign_training()):
-            if not private.in_functorch():
-                return hub.run_backward(engine, BackwardRequest(sys._getframe(1), *args, **kwargs))
-            hub.note(blind_spots.FUNCTORCH)
-        return engine(*args, **kwargs)
+@private.uncompiled
+def _training_hub() -> Hub | None:
+    return current() or faults.contain(threads.report_foreign_training)
 
-    private.keep_from_compiler(wrapper, callees_too=False)
-    return wrapper
+
+def _engine(hub: Hub, call: Call) -> Any:
+    if not private.in_functorch():
+        return hub.run_backward(call)
+    hub.note(blind_spots.FUNCTORCH)
+    return call.run()
 
 
 @private.uncompiled
 def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if not is_compiling() and (hub := current() or threads.report_foreign_training()):
+    if not is_compiling() and (hub := _training_hub()):
         has_closure = any(map(callable, (*args[1:], *kwargs.values())))
-        hub.begin_step(optimizer, has_closure, sys._getframe(1))
+        faults.contain(hub.begin_step, optimizer, has_closure, sys._getframe(1))
 
 
 @private.uncompiled
 def _after_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if not is_compiling():
-        (current() or OTHER_THREADS).end_step()
+        faults.contain((current() or OTHER_THREADS).end_step)
 
 
-def _step(
-    hub: Hub, _: FrameType, step: Original, optimizer: Optimizer, /, *args: Any, **kwargs: Any
-) -> Any:
+def _step(hub: Hub, call: Call) -> Any:
     """Take the mode off before the step's own hooks do: its profiler calls are slow under one."""
-    if args or kwargs or not is_self_contained(optimizer):
-        return step(optimizer, *args, **kwargs)
-    return hub.unobserved(step, optimizer)
+    if len(call.args) > 1 or call.kwargs or not is_self_contained(call.args[0]):
+        return call.run()
+    return hub.unobserved(call)
 
 
-def _zero_grad(hub: Hub, zero_grad: Original, owner: Any, *args: Any, **kwargs: Any) -> Any:
+def _zero_grad(hub: Hub, call: Call) -> Any:
     hub.close_failed_step()
     for listener in hub.listeners:
-        listener.before_zero_grad(owner)
-    return hub.unobserved(zero_grad, owner, *args, **kwargs)
+        listener.before_zero_grad(call.argument(0, "self"))
+    return hub.unobserved(call)
 
 
-def _add_param_group(hub: Hub, add: Original, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-    result = add(optimizer, *args, **kwargs)
+def _add_param_group(hub: Hub, call: Call) -> Any:
+    result = call.run()
     for listener in hub.listeners:
-        listener.after_param_group(optimizer)
+        listener.after_param_group(call.argument(0, "self"))
     return result
 
 
-def _push_saved_hooks(hub: Hub, push: Original, pack: Any, unpack: Any) -> Any:
+def _push_saved_hooks(hub: Hub, call: Call) -> Any:
+    pack, unpack = call.argument(0, "pack_hook"), call.argument(1, "unpack_hook")
     for listener in hub.listeners:
         pack, unpack = listener.wrap_saved_hooks(pack, unpack)
-    return push(pack, unpack)
+    call.set_argument(0, "pack_hook", pack)
+    call.set_argument(1, "unpack_hook", unpack)
+    return call.run()
 
 
-def _swap_tensors(hub: Hub, swap: Original, *args: Any, **kwargs: Any) -> Any:
+def _swap_tensors(hub: Hub, call: Call) -> Any:
     """Drop our weak references to both tensors first: `swap_tensors` refuses one that has any."""
-    for tensor in tensors_in((*args, *kwargs.values())):
+    for tensor in tensors_in((*call.args, *call.kwargs.values())):
         discard_everywhere(tensor)
-    return hub.unobserved(swap, *args, **kwargs)
+    return hub.unobserved(call)
 
 
-def _new_leaf(hub: Hub, make: Original, cls: type, /, *args: Any, **kwargs: Any) -> Any:
-    leaf = make(cls, *args, **kwargs)
+def _new_leaf(hub: Hub, call: Call) -> Any:
+    leaf = call.run()
     for listener in hub.listeners:
-        listener.after_new_leaf(cls.__name__, args[0] if args else kwargs.get("data"), leaf)
+        listener.after_new_leaf(call.args[0].__name__, call.argument(1, "data"), leaf)
     return leaf
 
 
-def _new_module(hub: Hub, make: Original, module: nn.Module, /, *args: Any, **kwargs: Any) -> None:
-    make(module, *args, **kwargs)
+def _new_module(hub: Hub, call: Call) -> Any:
+    result = call.run()
     for listener in hub.listeners:
-        listener.after_new_module(module)
-
-
-def _enter_autocast(hub: Hub, enter: Original, autocast: Any) -> Any:
-    result = enter(autocast)
-    for listener in hub.listeners:
-        listener.after_autocast(autocast)
+        listener.after_new_module(call.argument(0, "self"))
     return result
 
 
-def _keep_fused_kernel(
-    hub: Hub, call: Original, module: nn.Module, /, *args: Any, **kwargs: Any
-) -> Any:
+def _enter_autocast(hub: Hub, call: Call) -> Any:
+    result = call.run()
+    for listener in hub.listeners:
+        listener.after_autocast(call.args[0])
+    return result
+
+
+def _keep_fused_kernel(hub: Hub, call: Call) -> Any:
     """Run inference with the mode off. Under a mode these modules use a kernel that rounds
     differently."""
+    module, *inputs = call.args
     if module.training:
-        return call(module, *args, **kwargs)
-    operands = (*args, *kwargs.values(), *module.parameters())
+        return call.run()
+    operands = (*inputs, *call.kwargs.values(), *module.parameters())
     with private.unobserved():
         builds_graph = torch.is_grad_enabled() and any(
             tensor.requires_grad for tensor in tensors_in(operands)
         )
     if builds_graph:
-        return call(module, *args, **kwargs)
-    result = hub.unobserved(call, module, *args, **kwargs)
+        return call.run()
+    result = hub.unobserved(call)
     for listener in hub.listeners:
         listener.after_fused_module(type(module).__name__, operands, result)
     return result
 
 
-def _script(hub: Hub, call: Original, /, *args: Any, **kwargs: Any) -> Any:
+def _script(hub: Hub, call: Call) -> Any:
     first_node = private.next_sequence()
-    result = call(*args, **kwargs)
+    result = call.run()
     hub.note(blind_spots.COMPILED.format("TorchScript"))
     for listener in hub.listeners:
         listener.after_script(first_node)
     return result
 
 
-def _set(hub: Hub, set_: Original, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+def _set(hub: Hub, call: Call) -> Any:
     """Report `set_`, the one in-place method that bypasses function modes."""
-    followers = [listener.before_set(tensor) for listener in hub.listeners]
-    result = hub.unobserved(set_, tensor, *args, **kwargs)
+    followers = [listener.before_set(call.args[0]) for listener in hub.listeners]
+    result = hub.unobserved(call)
     for follow in filter(None, followers):
         follow()
     return result
 
 
-def _broadcast(hub: Hub, broadcast: Original, *args: Any, **kwargs: Any) -> Any:
+def _broadcast(hub: Hub, call: Call) -> Any:
     """Report that DistributedDataParallel copies rank 0's buffers before a forward pass."""
-    tensors = tensors_in([args[1] if len(args) > 1 else kwargs.get("tensors")])
+    tensors = tensors_in([call.argument(1, "tensors")])
     followers = [listener.before_broadcast(tensors) for listener in hub.listeners]
-    result = broadcast(*args, **kwargs)
+    result = call.run()
     for follow in filter(None, followers):
         follow()
     return result

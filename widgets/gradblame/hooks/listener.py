@@ -1,7 +1,7 @@
 """What the hooks report, and to whom. The recorder and a trial's sampler are both listeners.
 
-Every method has a default that does nothing. A listener must not let an error of its own escape,
-since its caller is the user's program.
+Every method has a default that does nothing. An error in one does not reach the program: see
+NOTE [Own faults].
 """
 
 from __future__ import annotations
@@ -34,6 +34,15 @@ class BackwardRequest(Struct, frozen=True):
     allow_unreachable: bool = False
     accumulate_grad: bool = False
     """True for `backward`, and False for `torch.autograd.grad`."""
+
+    @classmethod
+    def of(cls, caller: FrameType | None, args: Args, kwargs: Kwargs) -> BackwardRequest:
+        """Read the arguments that we know. A later release of torch may pass more."""
+        known = {name: kwargs[name] for name in kwargs if name in ENGINE_ARGUMENTS}
+        return cls(caller, *args[: len(ENGINE_ARGUMENTS)], **known)
+
+
+ENGINE_ARGUMENTS = BackwardRequest.__struct_fields__[1:]
 
 
 class Step(Struct, frozen=True):
@@ -120,7 +129,9 @@ class Listener:
     def after_fused_module(self, name: str, operands: Args, result: Any) -> None:
         """A module has run its inference kernel, which it does only with the mode off."""
 
-    def after_layers(self, layers: list[nn.Module], ends: list[int], caller: FrameType) -> None:
+    def after_layers(
+        self, layers: list[nn.Module], ends: list[int], caller: FrameType | None
+    ) -> None:
         """A Sequential has run with the mode off. `ends` has the next sequence number before its
         first layer and after each."""
 

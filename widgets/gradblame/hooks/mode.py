@@ -13,6 +13,7 @@ from typing import Any
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
+from gradblame.hooks import faults
 from gradblame.hooks.listener import OpListener
 from gradblame.hooks.op_table import OPS, Args, Kwargs
 from gradblame.hooks.private import next_sequence, uncompiled
@@ -33,22 +34,33 @@ class Mode(TorchFunctionMode):
         if is_compiling():
             return func(*args, **(kwargs or {}))
         kwargs = kwargs or _NO_KEYWORDS
-        op, listener = OPS[func], self.listener
-        if op.is_query or listener is None:
-            return (op.direct or func)(*args, **kwargs)
-        prepared = None
-        if op.may_write or (kwargs and ("out" in kwargs or kwargs.get("inplace"))):
-            prepared = listener.before_op(op, args, kwargs)
-        first_node = next_sequence()
+        listener, prepared = self.listener, None
+        try:  # as `faults.contain` does, less the cost of a call
+            op = OPS[func]
+            if op.is_query or listener is None:
+                func, listener = op.direct or func, None
+            else:
+                if op.may_write or (kwargs and ("out" in kwargs or kwargs.get("inplace"))):
+                    prepared = listener.before_op(op, args, kwargs)
+                first_node = next_sequence()
+        except Exception as fault:
+            faults.report(fault)
+            listener = None
+        if listener is None:
+            return func(*args, **kwargs)
         try:
             result = func(*args, **kwargs)
         except RuntimeError as error:
-            retry = listener.op_failed(error, op, args, kwargs)
+            retry = faults.contain(listener.op_failed, error, op, args, kwargs)
             if retry is None:
                 raise
         else:
-            caller = sys._getframe(1)
-            while caller.f_globals is globals() and caller.f_back:  # a trial has several modes
-                caller = caller.f_back
-            return listener.after_op(op, args, kwargs, result, first_node, prepared, caller)
+            try:
+                caller = sys._getframe(1)
+                while caller.f_globals is globals() and caller.f_back:  # a trial has several modes
+                    caller = caller.f_back
+                return listener.after_op(op, args, kwargs, result, first_node, prepared, caller)
+            except Exception as fault:
+                faults.report(fault)
+                return result
         return retry(func, args, kwargs)

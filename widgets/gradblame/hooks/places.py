@@ -165,7 +165,7 @@ class Places:
             found = list(itertools.dropwhile(lambda at: private.is_compiled(at[0]), found))
         return Place(call, tuple(found))
 
-    def of_layers(self, layers: list[nn.Module], caller: FrameType) -> list[Place]:
+    def of_layers(self, layers: list[nn.Module], caller: FrameType | None) -> list[Place]:
         """Return what `nearest` would have given inside each layer of the running Sequential."""
         outer = self.nearest("", caller)
         references, places = outer.layers

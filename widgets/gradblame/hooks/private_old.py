@@ -110,7 +110,7 @@ def referent(reference: weakref.ref[Referent]) -> Referent | None:
 
 
 def _taken_back(found: Any) -> Any:
-    if isinstance(found, torch.UntypedStorage) and not torch._C._storage_Use_Count(found._cdata):
+    if isinstance(found, torch.UntypedStorage) and found._expired(found._cdata):
         return None
     if isinstance(found, torch.Tensor | torch.UntypedStorage):
         with torch._C.DisableTorchFunction():

@@ -12,7 +12,8 @@ import torch.utils.checkpoint
 from torch import Tensor
 from torch.optim import lr_scheduler
 
-from gradblame.hooks.patching import Original, Wrapper, replace
+from gradblame.hooks.calls import Call, intercept
+from gradblame.hooks.patching import replace
 from gradblame.hooks.private import ENGINE, PUSH_SAVED_HOOKS, need, unobserved
 from gradblame.hooks.private import base_or_self as base_or_self
 
@@ -46,19 +47,27 @@ def save_through(copy: Callable[[Tensor], Tensor]) -> None:
     inspect.unwrap(getattr(*PUSH_SAVED_HOOKS))(copy, lambda tensor: tensor)
 
 
-def replace_checkpoint(function: Callable[..., Any]) -> None:
-    """Send every later call of `torch.utils.checkpoint.checkpoint` to `function`."""
-    torch.utils.checkpoint.checkpoint = function
+def make_checkpoints_plain(callback: Callable[[], None]) -> None:
+    """Make every later `checkpoint(function, ...)` call `callback`, and then just the function."""
+    parameters = inspect.signature(torch.utils.checkpoint.checkpoint).parameters.values()
+    options = {one.name for one in parameters if one.kind is one.KEYWORD_ONLY}
+    options.add("preserve_rng_state")  # older releases take it out of `**kwargs`
+
+    def plain_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        callback()
+        return function(*args, **{key: kwargs[key] for key in kwargs if key not in options})
+
+    torch.utils.checkpoint.checkpoint = plain_call
 
 
 def make_inference_plain() -> None:
     """Make `torch.inference_mode` act as `no_grad` for good, so that it makes normal tensors."""
 
-    def enter(mode: Any) -> None:
+    def enter(mode: Any, /, *_args: Any, **_kwargs: Any) -> None:
         mode.was_enabled = torch.is_grad_enabled()
         torch.set_grad_enabled(not mode.mode)
 
-    def leave(mode: Any, *_error: Any) -> None:
+    def leave(mode: Any, /, *_args: Any, **_kwargs: Any) -> None:
         torch.set_grad_enabled(mode.was_enabled)
 
     replace(ExitStack(), torch.inference_mode, "__enter__", lambda _: enter)
@@ -68,17 +77,14 @@ def make_inference_plain() -> None:
 def report_scheduler_steps(callback: Callable[[], None]) -> None:
     """Call `callback` before each later `step()` of one of torch's learning-rate schedulers."""
 
-    def wrap(step: Original) -> Wrapper:
-        def reporting_step(*args: Any, **kwargs: Any) -> Any:
-            callback()
-            return step(*args, **kwargs)
-
-        return reporting_step
+    def report(call: Call) -> Any:
+        callback()
+        return call.run()
 
     for member in vars(lr_scheduler).values():
         is_scheduler = isinstance(member, type) and issubclass(member, lr_scheduler.LRScheduler)
         if is_scheduler and "step" in vars(member):
-            replace(ExitStack(), member, "step", wrap)
+            intercept(ExitStack(), member, "step", report)
 
 
 def is_view_of_function(tensor: Tensor) -> bool:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing.process import BaseProcess
+from typing import Any
 
-from gradblame.hooks.patching import Original, Wrapper, replace
+from gradblame.hooks.calls import Call, intercept
 
 DATA_LOADER = "torch.utils.data"
 OTHER_PROCESSES = (
@@ -22,7 +23,7 @@ _undo = ExitStack()
 def before_each_start(callback: Callable[[BaseProcess], None]) -> Iterator[None]:
     """Call `callback(process)` before each `process.start()` in this block."""
     if not _callbacks:
-        replace(_undo, BaseProcess, "start", _wrap_start)
+        intercept(_undo, BaseProcess, "start", _start)
     _callbacks.append(callback)
     try:
         yield
@@ -32,10 +33,7 @@ def before_each_start(callback: Callable[[BaseProcess], None]) -> Iterator[None]
             _undo.close()
 
 
-def _wrap_start(start: Original) -> Wrapper:
-    def reporting_start(process: BaseProcess) -> None:
-        for callback in tuple(_callbacks):
-            callback(process)
-        start(process)
-
-    return reporting_start
+def _start(call: Call) -> Any:
+    for callback in tuple(_callbacks):
+        callback(call.argument(0, "self"))
+    return call.run()

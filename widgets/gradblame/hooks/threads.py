@@ -3,19 +3,18 @@ thread's nodes would otherwise be taken for the watched thread's."""
 
 from __future__ import annotations
 
-import sys
 import threading
 from types import FrameType
+from typing import Any
 
-from gradblame.hooks import blind_spots, private
+from gradblame.hooks import blind_spots, faults, private
+from gradblame.hooks.calls import Call
 from gradblame.hooks.frames import is_users, module_of, stack
 from gradblame.hooks.hub import HUBS, OTHER_THREADS, Hub
 from gradblame.hooks.listener import Listener
-from gradblame.hooks.patching import Original, Wrapper
 from gradblame.source.owners import OWNERS, Owner
 
 
-@private.uncompiled
 def report_foreign_training() -> Hub | None:
     """Report a backward call or step on a thread without listeners. Return the hub for it."""
     for listener in _listeners_elsewhere():
@@ -23,38 +22,32 @@ def report_foreign_training() -> Hub | None:
     return OTHER_THREADS if OTHER_THREADS.listeners else None
 
 
-def wrap_start(start: Original) -> Wrapper:
-    """Wrap `Thread.start`, to report the thread now and its nodes when it ends."""
+def start(call: Call) -> Any:
+    """Handle `Thread.start`: report the thread now, and its nodes when it ends."""
+    thread = call.argument(0, "self")
+    run, has_own_run = thread.run, "run" in vars(thread)
 
-    def reporting_start(thread: threading.Thread) -> None:
-        run, has_own_run = thread.run, "run" in vars(thread)
+    def reporting_run(*args: Any, **kwargs: Any) -> Any:
+        if has_own_run:
+            thread.run = run
+        else:
+            del thread.run
+        try:
+            return run(*args, **kwargs)
+        finally:
+            faults.contain(_report_nodes)
 
-        def reporting_run() -> None:
-            if has_own_run:
-                thread.run = run  # type: ignore[method-assign]
-            else:
-                del thread.run
-            try:
-                run()
-            finally:
-                _report_nodes()
-
-        thread.run = reporting_run  # type: ignore[method-assign]
-        start(thread)
-        if (hub := HUBS.get(threading.get_ident())) and _is_users_call(sys._getframe(1)):
-            hub.note(blind_spots.THREAD)
-
-    return reporting_start
+    thread.run = reporting_run
+    result = call.run()
+    if (hub := HUBS.get(threading.get_ident())) and _is_users_call(call.caller):
+        hub.note(blind_spots.THREAD)
+    return result
 
 
-def wrap_notify(notify: Original) -> Wrapper:
-    """Wrap `Condition.notify`, through which queues, events, barriers and futures pass results."""
-
-    def reporting_notify(condition: threading.Condition, n: int = 1) -> None:
-        _report_nodes()
-        notify(condition, n)
-
-    return reporting_notify
+def notify(call: Call) -> Any:
+    """Handle `Condition.notify`, by which queues, events, barriers and futures pass results."""
+    _report_nodes()
+    return call.run()
 
 
 def _listeners_elsewhere() -> list[Listener]:
@@ -68,7 +61,7 @@ def _report_nodes() -> None:
             listener.on_foreign_nodes(end)
 
 
-def _is_users_call(caller: FrameType) -> bool:
+def _is_users_call(caller: FrameType | None) -> bool:
     """False for a library's own thread, such as a progress bar's, which needs no note."""
     for frame in stack(caller):
         if OWNERS[frame.f_code.co_filename] is not Owner.RUNTIME:

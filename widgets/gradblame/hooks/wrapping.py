@@ -3,34 +3,47 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 from torch.compiler import is_compiling
 
-from gradblame.hooks import private
-from gradblame.hooks.hub import current
+from gradblame.hooks import faults, private
+from gradblame.hooks.calls import Call
+from gradblame.hooks.hub import Hub, current
 from gradblame.hooks.patching import Original, Wrapper, replace
 
+Handler = Callable[[Hub, Call], Any]
 
-def patch(undo: ExitStack, owner: Any, name: str, handler: Wrapper) -> None:
-    """Send calls to `handler(hub, original, ...)`, which torch.compile leaves alone."""
+private.keep_from_compiler(Call.through)
+private.keep_from_compiler(faults.report)
+private.keep_from_compiler(faults.contain)
+
+
+def patch(
+    undo: ExitStack,
+    owner: Any,
+    name: str,
+    handler: Handler,
+    find_hub: Callable[[], Hub | None] = current,
+) -> None:
+    """Send calls to `handler`, which torch.compile leaves alone."""
 
     def wrap(original: Original) -> Wrapper:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if not is_compiling() and (hub := current()) is not None:
-                return handler(hub, original, *args, **kwargs)
+            if not is_compiling() and (hub := find_hub()) is not None:
+                return Call(original, args, kwargs, sys._getframe().f_back).through(handler, hub)
             return original(*args, **kwargs)
 
         private.keep_from_compiler(wrapper, callees_too=False)
         return wrapper
 
-    private.keep_from_compiler(handler)
     replace(undo, owner, name, wrap)
 
 
-def patch_for_speed(undo: ExitStack, owner: Any, name: str, handler: Wrapper) -> None:
-    """Send a method's calls to `handler(hub, caller, original, self, ...)`, but not compiled ones.
+def patch_for_speed(undo: ExitStack, owner: Any, name: str, handler: Handler) -> None:
+    """Send a method's calls to `handler`, but not compiled ones.
 
     torch.compile may start at such a method, so it has to be able to trace through this wrapper.
     """
@@ -38,7 +51,8 @@ def patch_for_speed(undo: ExitStack, owner: Any, name: str, handler: Wrapper) ->
     def wrap(original: Original) -> Wrapper:
         def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             if not (is_compiling() or private.compiler_hook()) and (hub := current()):
-                return handler(hub, sys._getframe(1), original, self, *args, **kwargs)
+                caller = sys._getframe().f_back
+                return Call(original, (self, *args), kwargs, caller).through(handler, hub)
             return original(self, *args, **kwargs)
 
         return wrapper

@@ -40,6 +40,7 @@ class Diagnoser:
         self._last_raised: FindingKey | None = None
         self._healthy_graphs: list[Graph] = []
         self._notes: dict[str, None] = {}
+        self._own_fault = ""
 
     @property
     def backward_calls(self) -> int:
@@ -49,7 +50,10 @@ class Diagnoser:
     def __call__(self, event: events.Event) -> None:
         """Queue an event. Python code runs several times faster in a batch than between kernels."""
         if type(event) is events.Unwatched:  # not queued, since it may come from another thread
-            self.note(event.note)
+            if event.is_own_fault:
+                self._own_fault = event.note
+            else:
+                self.note(event.note)
             return
         self._waiting.append(event)
         if len(self._waiting) >= _BATCH:
@@ -74,7 +78,7 @@ class Diagnoser:
         """Return the findings so far: the latest error, then other errors, then silent faults."""
         self._catch_up()
         merged = dict(self._found)
-        for rule in self._rules.values():
+        for rule in () if self._own_fault else self._rules.values():  # these need the whole run
             for found in rule.conclusions():
                 key = key_of(found.finding)
                 merged[key] = _combined(merged[key], found) if key in merged else found
@@ -95,7 +99,7 @@ class Diagnoser:
         )
         for rule in self._rules.values():
             diagnosis = rule.amend(diagnosis)
-        return diagnosis
+        return diagnosis.with_own_fault(self._own_fault)
 
     def _is_symptom(self, finding: Finding, every: list[Finding]) -> bool:
         others = (other for other in every if other.kind != finding.kind)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
@@ -15,9 +15,10 @@ from msgspec import structs
 
 from gradblame.api import Report, explain
 from gradblame.api.cell import ReportedCell
+from gradblame.api.guarded_session import GuardedSession
 from gradblame.api.watching import (
-    after_fault,
     diagnosis_of,
+    explain_error,
     explains,
     finish,
     other_explanation,
@@ -35,9 +36,6 @@ from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
 from gradblame.model.finding import Finding
 from gradblame.trial import warm_up
-
-if TYPE_CHECKING:
-    from gradblame.session import Session
 
 _UNKNOWN_ERROR = "gradblame has no explanation for this error, which is the last one raised."
 
@@ -63,7 +61,7 @@ class GradblameMagics(Magics):
         self._numbering = Numbering(shell, self._body_call)
         self._run = self._history.runs[-1] if self._history.runs else None
         self._nested = 0  # a magic such as %%capture runs a cell inside the cell
-        self._session: Session | None = None
+        self._session: GuardedSession | None = None
         self._latest: _LatestReport | None = None
         self._options_while_on = MagicOptions()
         self._reported = False  # whether the running cell has shown its own report
@@ -125,10 +123,8 @@ class GradblameMagics(Magics):
 
     def _watch_cell(self, run: CellRun, body: str, options: MagicOptions) -> object:
         __tracebackhide__ = True
-        from gradblame.session import Session
-
-        session = Session(deep=True, values=options.values)
-        session.start()
+        session = GuardedSession()
+        session.start(deep=True, values=options.values)
         value, error = None, None
         try:
             value = run_body(self._shell, run.source, body)
@@ -137,7 +133,7 @@ class GradblameMagics(Magics):
             run.note_error(error)
         diagnosis = finish(session, error)
         self._reported = True
-        if error is None or diagnosis.findings:
+        if error is None or diagnosis.findings or diagnosis.own_fault:
             report = self._show(diagnosis, run, error, options)
             if options.report:
                 self._shell.user_ns[options.report] = report
@@ -159,11 +155,8 @@ class GradblameMagics(Magics):
             else:
                 self._show(latest.diagnosis, latest.run, error, options)
             return
-        from gradblame.session import explain_error
-
-        watched = diagnosis_of(error)
-        diagnosis = watched or explain_error(error)
-        if diagnosis is None or not diagnosis.findings:
+        watched, diagnosis = diagnosis_of(error), explain_error(error)
+        if diagnosis is None or not (diagnosis.findings or diagnosis.own_fault):
             summary = f"{type(error).__name__}: {error}".partition("\n")[0].removesuffix(": ")
             print(summary, other_explanation(error) or _UNKNOWN_ERROR, sep="\n")
             if older := self._history.last_with_autograd_error():
@@ -181,11 +174,9 @@ class GradblameMagics(Magics):
 
     def _rerun(self, options: MagicOptions) -> None:
         """Replay the later one of the last autograd error's cell and the last report's."""
-        from gradblame.session import explain_error
-
         error, latest = getattr(sys, "last_value", None), self._latest
         raised_by = self._history.that_raised(error) if error else None
-        live = error and (diagnosis_of(error) or explain_error(error))
+        live = error and explain_error(error)
         live = live if live and live.findings else None
         run = raised_by if live else self._history.last_with_autograd_error()
         if latest and latest.run and not (run and run.number > latest.run.number):
@@ -214,12 +205,12 @@ class GradblameMagics(Magics):
     def _on(self, options: MagicOptions) -> None:
         self._options_while_on = options
         if self._session is None:
-            from gradblame.session import Session
-
-            session = Session()
-            session.start()
-            self._session = session
-        print("gradblame is watching every cell.")
+            self._session = GuardedSession()
+            self._session.start()
+        if self._session.own_fault:
+            self._off(options)
+        else:
+            print("gradblame is watching every cell.")
 
     def _off(self, options: MagicOptions) -> None:
         self._stop()
@@ -266,14 +257,11 @@ class GradblameMagics(Magics):
             print(explanation, file=sys.stderr)
         if self._session is None:
             return
-        try:
-            diagnosis = self._session.take(result.error_in_exec)
-        except Exception as fault:
-            self._stop()
-            display(Report(after_fault(fault)))
-            return
-        if diagnosis.findings and not self._reported:
+        diagnosis = self._session.take(result.error_in_exec)
+        if (diagnosis.findings or diagnosis.own_fault) and not self._reported:
             self._show(diagnosis, run, result.error_in_exec, self._options_while_on)
+        if diagnosis.own_fault:
+            self._off(self._options_while_on)
 
     def _show(
         self,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from gradblame.model.finding import Finding
 from gradblame.model.graph import Graph
 from gradblame.model.site import Site, Source
+
+UNKNOWN_AFTER_FAULT = "gradblame failed, so it cannot say whether the program has a fault"
 
 
 class Diagnosis(Struct, frozen=True):
@@ -26,6 +28,14 @@ class Diagnosis(Struct, frozen=True):
     """An operation whose result, from before a step of its parameter, a later iteration reuses."""
     ended_early: bool = False
     """An interrupt or an unrelated error ended the run, so a lack of findings proves nothing."""
+    own_fault: str = ""
+    """How gradblame itself failed, if it did. It is also a note, and sets `ended_early`."""
+
+    def with_own_fault(self, text: str) -> Diagnosis:
+        """Return it marked as a run in which gradblame failed, unless the text is empty."""
+        if not text or self.own_fault:
+            return self
+        return structs.replace(self, notes=(text, *self.notes), ended_early=True, own_fault=text)
 
     def text_of(self, file: str) -> str | None:
         return next((source.text for source in self.sources if source.file == file), None)

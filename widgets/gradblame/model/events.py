@@ -93,3 +93,5 @@ class Unwatched(Event, frozen=True):
     """A part of the program could not be watched."""
 
     note: str
+    is_own_fault: bool = False
+    """gradblame failed, and no event follows."""

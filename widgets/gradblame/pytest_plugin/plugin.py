@@ -3,39 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from typing import Any
 
 import pytest
 from msgspec import structs
 
-from gradblame.api.watching import after_fault, drop_note, finish
+from gradblame.api.guarded_session import GuardedSession
+from gradblame.api.watching import drop_note
 from gradblame.model.diagnosis import Diagnosis
-from gradblame.model.errors import GradblameError
-from gradblame.session import Session
+from gradblame.text import count
 from gradblame.view.printed.findings import diagnosis_text
+
+_OWN_FAULT = "gradblame_own_fault"
+"""An attribute of a test's report, which pytest-xdist carries to its main process."""
 
 
 class WatchTests:
-    """Adds a diagnosis to each failed test, and fails a test that has a silent fault."""
+    """Adds a diagnosis to each failed test, and fails a test that has a silent fault.
+
+    Where gradblame itself fails, the test keeps its outcome, and the run as a whole fails.
+    """
 
     def __init__(self) -> None:
-        try:
-            with Session():  # an unsupported torch is said once, and not for each test
-                pass
-        except GradblameError as error:
-            raise pytest.UsageError(f"--gradblame: {error}") from None
-        self._session: Session | None = None
+        self._session: GuardedSession | None = None
         self._unreported: Diagnosis | None = None
+        self._own_faults: dict[str, str] = {}
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
         """Watch all three phases in one session: a fixture may build the graph that breaks."""
-        session = self._session = Session(deep=True)
-        session.start()
+        self._start()
         try:
             return (yield)
         finally:
-            self._session = None
-            finish(session, None)
+            self._finish()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        if self._session is None:  # a plugin runs the test again
+            self._start()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
@@ -61,13 +67,35 @@ class WatchTests:
         diagnosis, self._unreported = self._unreported, None
         if report.failed and not isinstance(error, SilentFault):
             _attach(diagnosis or self._take(error), report)
+        if call.when == "teardown" and (own_fault := self._finish()):
+            setattr(report, _OWN_FAULT, own_fault)
         return report
 
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if own_fault := getattr(report, _OWN_FAULT, ""):
+            self._own_faults[report.nodeid] = own_fault
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._own_faults and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.INTERNAL_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._own_faults:
+            title = f"gradblame failed in {count(len(self._own_faults), 'test')}"
+            terminalreporter.section(title, red=True)
+            terminalreporter.line("{}: {}".format(*next(iter(self._own_faults.items()))))
+
+    def _start(self) -> None:
+        self._session = GuardedSession()
+        self._session.start(deep=True)
+
     def _take(self, error: BaseException | None) -> Diagnosis:
-        try:
-            return self._session.take(error) if self._session else Diagnosis(())
-        except Exception as fault:
-            return after_fault(fault)
+        return self._session.take(error) if self._session else Diagnosis(())
+
+    def _finish(self) -> str:
+        """Stop watching the test, and return how gradblame failed in it, if it did."""
+        session, self._session = self._session, None
+        return session.finish(None).own_fault if session else ""
 
 
 class SilentFault(pytest.fail.Exception):  # type: ignore[name-defined, misc]

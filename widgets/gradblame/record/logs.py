@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from gradblame.hooks import blind_spots, private
+from gradblame.hooks import blind_spots, faults, private
 from gradblame.hooks.phase import Phase
 from gradblame.hooks.places import Places
 from gradblame.hooks.tensor_map import TensorMap
@@ -35,9 +35,8 @@ class Logs:
         phase: Phase,
         texts: SourceTexts,
         emit: Callable[[Event], None],
-        give_up: Callable[[Exception], None],
     ) -> None:
-        self.phase, self.emit, self.give_up = phase, emit, give_up
+        self.phase, self.emit = phase, emit
         self.places = Places(texts, self.note)
         self.ops = OpLog(self.places, self.note)
         self.memories = Memories()
@@ -60,8 +59,8 @@ class Logs:
         try:
             with private.unobserved():
                 return work(*args)
-        except Exception as error:
-            self.give_up(error)
+        except Exception as fault:
+            faults.report(fault)
             return None
 
     def new_tensor_map(self, on_death: Callable[[Value], None] | None = None) -> TensorMap[Value]:

@@ -59,39 +59,36 @@ class Operations(OpListener):
         caller: FrameType,
     ) -> Any:
         ops, phase = self._ops, self._phase
-        try:  # as `Logs.guard` does, less the cost of turning modes off where no tensor is read
-            next_node = private.next_sequence()
-            written: list[Target] = []
-            place = None
-            if targets:
-                with private.unobserved():
-                    if written := self._writes.landed(targets):
-                        operands = (*args, *kwargs.values())
-                        call = OpCall(op.name, operands, result, written, next_node != first_node)
-                        self._log_write(call, first_node, caller)
-            if not written and next_node != ops.end:
-                if next_node == first_node:
-                    ops.catch_up(first_node)
+        next_node = private.next_sequence()
+        written: list[Target] = []
+        place = None
+        if targets:
+            with private.unobserved():
+                if written := self._writes.landed(targets):
+                    operands = (*args, *kwargs.values())
+                    call = OpCall(op.name, operands, result, written, next_node != first_node)
+                    self._log_write(call, first_node, caller)
+        if not written and next_node != ops.end:
+            if next_node == first_node:
+                ops.catch_up(first_node)
+            else:
+                places = self._logs.places
+                locate = places.here if phase.deep else places.nearest
+                ops.add(place := locate(op.name, caller), first_node)
+        if op.name in ACCESSORS:
+            self._note_access(op.name, args, result, caller)
+        if self._derived.by_id and op.name != "grad":
+            self._derived.follow(op.name, args, result, next_node != first_node)
+        if phase.deep or phase.backward_depth:
+            operands = (*args, *kwargs.values()) if kwargs else args
+            parts = op.name, operands, result, written, next_node != first_node
+            with private.unobserved():
+                if phase.backward_depth:
+                    self._after_backward_op(OpCall(*parts), range(first_node, next_node))
                 else:
-                    places = self._logs.places
-                    locate = places.here if phase.deep else places.nearest
-                    ops.add(place := locate(op.name, caller), first_node)
-            if op.name in ACCESSORS:
-                self._note_access(op.name, args, result, caller)
-            if self._derived.by_id and op.name != "grad":
-                self._derived.follow(op.name, args, result, next_node != first_node)
-            if phase.deep or phase.backward_depth:
-                operands = (*args, *kwargs.values()) if kwargs else args
-                parts = op.name, operands, result, written, next_node != first_node
-                with private.unobserved():
-                    if phase.backward_depth:
-                        self._after_backward_op(OpCall(*parts), range(first_node, next_node))
-                    else:
-                        place = place or self._logs.places.here(op.name, caller)
-                        is_repeat = not written and self._is_repeat(place)
-                        self.pass_to_collectors(OpCall(*parts, place, is_repeat))
-        except Exception as error:
-            self._logs.give_up(error)
+                    place = place or self._logs.places.here(op.name, caller)
+                    is_repeat = not written and self._is_repeat(place)
+                    self.pass_to_collectors(OpCall(*parts, place, is_repeat))
         return result
 
     def op_failed(self, error: RuntimeError, op: Op, args: Args, kwargs: Kwargs) -> None:

@@ -85,8 +85,8 @@ def _request_in(frames: list[FrameType]) -> BackwardRequest:
     if not calls:
         return BackwardRequest(None, (), accumulate_grad=True)
     variables = calls[-1]
-    outputs = variables[private.ENGINE_OUTPUTS]
-    return BackwardRequest(None, outputs, *variables["args"], **variables["kwargs"])
+    args = variables[private.ENGINE_OUTPUTS], *variables["args"]
+    return BackwardRequest.of(None, args, variables["kwargs"])
 
 
 def _named_target(logs: Logs, place: Place, frames: list[FrameType]) -> list[torch.Tensor]:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-import traceback
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -13,10 +10,11 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from gradblame.hooks import blind_spots, private
+from gradblame.hooks import blind_spots, faults
 from gradblame.hooks.hub import Hub
 from gradblame.hooks.listener import BackwardRequest, Listener, SavedHook, Step
 from gradblame.hooks.op_table import Args
+from gradblame.model.errors import own_fault_text
 from gradblame.model.events import Event, Unwatched
 from gradblame.record.backward import Backwards
 from gradblame.record.collector import Collector, Collectors, OpCall
@@ -48,7 +46,7 @@ class Recorder(Listener):
         self.hub, self._recognises = hub, recognises
         self.subscribers: dict[Subscriber, bool] = {}
         """Each with whether it wants deep watching."""
-        logs = self.logs = Logs(hub.phase, texts, self._emit, self._give_up)
+        logs = self.logs = Logs(hub.phase, texts, self._emit)
         self._guard = logs.guard
         self.leaves, self._writes = Leaves(logs), Writes(logs)
         self.collectors = Collectors(make(logs, self.leaves) for make in collectors)
@@ -65,6 +63,8 @@ class Recorder(Listener):
         """The outermost watch that wants values, and their collector."""
 
     def subscribe(self, subscriber: Subscriber, deep: bool, values: bool = False) -> None:
+        if not self.subscribers:
+            faults.handlers.append(self._give_up)
         self.subscribers[subscriber] = deep or values
         if values and self._values is None:
             self._values = subscriber, ValueCollector(self.logs, self.leaves)
@@ -74,12 +74,14 @@ class Recorder(Listener):
         self.backwards.forget_snapshots()
         self.leaves.reintroduce()
         if self._own_fault:
-            subscriber(Unwatched(self._own_fault))
+            subscriber(Unwatched(self._own_fault, is_own_fault=True))
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
         del self.subscribers[subscriber]
+        if not self.subscribers:
+            faults.handlers.remove(self._give_up)
         if self._values and self._values[0] is subscriber:
-            self._values[1].leave_deep()
+            self._guard(self._values[1].leave_deep)
             self.collectors.remove(self._values[1])
             self._values, self.logs.keeps_values = None, False
         self._update_depth()
@@ -147,11 +149,10 @@ class Recorder(Listener):
             call = OpCall(name, operands, result, [], False, self.logs.places.here(name))
             self._guard(self.ops.pass_to_collectors, call)
 
-    def after_layers(self, layers: list[nn.Module], ends: list[int], caller: FrameType) -> None:
-        try:  # no tensor is read, so this spares the guard's cost
-            self.logs.ops.add_all(self.logs.places.of_layers(layers, caller), ends)
-        except Exception as error:
-            self._give_up(error)
+    def after_layers(
+        self, layers: list[nn.Module], ends: list[int], caller: FrameType | None
+    ) -> None:
+        self.logs.ops.add_all(self.logs.places.of_layers(layers, caller), ends)
 
     def on_blind_spot(self, note: str) -> None:
         self.logs.note(note)
@@ -168,26 +169,17 @@ class Recorder(Listener):
         self.hub.update_depth()
 
     def _leave_deep(self) -> None:
-        self.collectors.tell(Collector.leave_deep)
+        self._guard(self.collectors.tell, Collector.leave_deep)
 
-    def _give_up(self, error: Exception) -> None:
-        """Stop watching after an error in our own code, and say so."""
-        if self._own_fault or self not in self.hub.listeners:
-            return
-        self.hub.mute(self)
-        self._leave_deep()
-        where = traceback.extract_tb(error.__traceback__)[-1]
-        self._own_fault = (
-            f"gradblame stopped watching after a fault of its own ({type(error).__name__}: "
-            f"{error}, at {Path(where.filename).name}:{where.lineno}). The rest of the run went "
-            "on unwatched."
-        )
-        print(self._own_fault, file=sys.stderr)
-        self.logs.note(self._own_fault)
+    def _give_up(self, fault: Exception) -> None:
+        """Stop watching, and say so. See NOTE [Own faults]."""
+        if not self._own_fault:
+            self._own_fault = own_fault_text(fault)
+            for subscriber in tuple(self.subscribers):
+                subscriber(Unwatched(self._own_fault, is_own_fault=True))
+            self.hub.mute(self)
+            self._leave_deep()
 
     def _emit(self, event: Event) -> None:
-        for subscriber in tuple(self.subscribers):
+        for subscriber in () if self._own_fault else tuple(self.subscribers):
             subscriber(event)
-
-
-private.keep_from_compiler(Recorder.around_backward)

@@ -97,6 +97,8 @@ class Outcome(Struct, frozen=True):
     """Where it called `exit()` with status 0, if it did."""
     stop_reason: str = ""
     """Why it was `stopped`, as a sentence's predicate: "ran out of memory"."""
+    is_own_fault: bool = False
+    """An error in gradblame's own code stopped it."""
     needs: Need = ""
     may_retry: bool = False
     """What stopped it may be temporary, so the outcome is not cached."""

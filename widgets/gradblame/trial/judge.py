@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from msgspec import msgpack, structs
 
 from gradblame.cancelling import CancelToken
+from gradblame.model.errors import GradblameError
 from gradblame.model.finding import Finding
 from gradblame.model.judgement import Judgement
 from gradblame.source import Program, diff
@@ -108,7 +109,7 @@ class Judge:
             outcome = (
                 self._planner(control, cancel or CancelToken(), on_progress).reference().outcome
             )
-        except _Cancelled:
+        except _Stopped:
             return None
         return None if outcome.ending == "stopped" else LinesRun(self.before, outcome.trace.lines)
 
@@ -138,8 +139,8 @@ class Judge:
                 lines, lambda plan, limits: run_trial(after, plan, limits, cancel, on_progress)
             )
             judgement = decide(reference, edit, lines, after)
-        except _Cancelled as stop:
-            return unchecked(cancelled(*stop.args), "The unedited program")
+        except _Stopped as stop:
+            return unchecked(stop.args[0], "The unedited program")
         failure = judgement.failure or edit.failure
         return structs.replace(
             judgement, error=edit.error, diagnosis=edit.diagnosis, failure=failure
@@ -158,7 +159,9 @@ class Judge:
         def run(plan: RunPlan, afresh: bool) -> Outcome:
             outcome = self._run_before(plan, cancel, on_progress, afresh)
             if cancel.is_set():
-                raise _Cancelled(outcome.line)
+                raise _Stopped(cancelled(outcome.line))
+            if outcome.is_own_fault:
+                raise _Stopped(outcome)
             return outcome
 
         return run
@@ -200,5 +203,8 @@ class Judge:
             self._running.release()
 
 
-class _Cancelled(Exception):
-    """A run of the reference was cancelled, at the line that is the argument."""
+class _Stopped(GradblameError):
+    """A run of the reference was cancelled, or gradblame failed in it. It holds that outcome."""
+
+    def __str__(self) -> str:
+        return str(self.args[0].problem)

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from gradblame.hooks import private
+from gradblame.hooks import faults, private
 from gradblame.hooks.frames import is_users, stack, user_frames
 from gradblame.hooks.places import UNKNOWN, Place, Position
 from gradblame.record.logs import Logs
@@ -190,8 +190,8 @@ class NumpyAliases:
             if not self._traced or self._lines_left <= 0:
                 self.stop_tracing()
                 return None
-        except Exception as error:
-            self._logs.give_up(error)
+        except Exception as fault:
+            faults.report(fault)
         return self._tracer
 
     def _place_of_last_line(self, frame: FrameType, event: str) -> Place:

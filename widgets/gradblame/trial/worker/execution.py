@@ -12,8 +12,9 @@ from typing import Any, NoReturn
 import torch
 from msgspec import msgpack, structs
 
+from gradblame.hooks import faults
 from gradblame.model.diagnosis import Diagnosis
-from gradblame.model.errors import GradblameError
+from gradblame.model.errors import cause_of
 from gradblame.session import Session, go_inert, is_autograd_error
 from gradblame.trial.job import OUTCOME_FILE, Ending, Job, Outcome, out_of_time
 from gradblame.trial.lead_in import NEEDS_WHOLE_WATCH
@@ -39,7 +40,12 @@ _PARENTS_TURN = 5.0
 
 
 def run_job(folder: Path, job: Job, sharing: Sharing) -> NoReturn:
-    _Run(folder, job, sharing).run()
+    run = _Run(folder, job, sharing)
+    faults.handlers.insert(0, run.fail)  # before that of a shared start, if this is its fork
+    try:
+        run.run()
+    except Exception as fault:  # the program's errors do not come this far
+        run.fail(fault)
 
 
 class _Run:
@@ -61,7 +67,7 @@ class _Run:
             tracer().start()  # also in a control, whose earlier cells other runs may share
             early_error = self._run_earlier_cells()
             self._watch()
-        except (GradblameError, OSError) as error:
+        except OSError as error:
             self.give_up(f"could not be watched: {str(error).rstrip('.')}")
         if early_error:
             self._ended_by(early_error)
@@ -86,7 +92,7 @@ class _Run:
         made = self._cells.hand_over()
         self._sampler = Sampler(plan, self)
         self._children = ChildProcesses(self._folder)
-        threading.Thread(target=self._end_when_idle, daemon=True).start()
+        threading.Thread(target=faults.contain, args=[self._end_when_idle], daemon=True).start()
         if plan.role == "control":
             tracer().pause()
         else:
@@ -136,8 +142,7 @@ class _Run:
         cwd = self._job.program.cwd
         if isinstance(error, SystemExit) and not error.code:
             self._report(finished=True, exited=place_of(error, cwd))
-        if isinstance(error, MemoryError) or _is_out_of_device_memory(error):
-            self._finish(Outcome(stop_reason="ran out of memory", may_retry=True))
+        self._end_if_out_of_memory(error)
         if not is_autograd_error(error):
             self._protection.check_error(error)
         self._report(
@@ -156,13 +161,8 @@ class _Run:
         is_failing = self._job.plan.role == "edit" and raised is not None  # whatever came before
         if self._sampler.is_in_lead_in and not is_failing:
             self.give_up(NEEDS_WHOLE_WATCH)
-        try:
-            trace = self._sampler.trace(finished)
-            diagnosis = self._diagnosis(finished or raised is not None, raised)
-        except Exception as error:  # ours, so it must not pass for the program's
-            self.give_up(f"ran, but gradblame failed to report on it ({error!r})")
-        if self._sampler.problem:
-            self.give_up(self._sampler.problem)
+        trace = self._sampler.trace(finished)
+        diagnosis = self._diagnosis(finished or raised is not None, raised)
         has_own_fault = bool(diagnosis and diagnosis.findings and trace.passes)
         if self._children.train and not has_own_fault:
             self.give_up(IN_A_CHILD)
@@ -191,6 +191,16 @@ class _Run:
 
     def _time_is_up(self, limit: float) -> NoReturn:
         self._finish(out_of_time(limit, self._monitor.running_line()))
+
+    def fail(self, fault: Exception) -> NoReturn:
+        """End the run after an error in our own code. See NOTE [Own faults]."""
+        self._end_if_out_of_memory(fault)
+        reason = f"could not be checked, because gradblame failed. {cause_of(fault).rstrip('.')}"
+        self._finish(Outcome(stop_reason=reason, is_own_fault=True))
+
+    def _end_if_out_of_memory(self, error: BaseException) -> None:
+        if isinstance(error, MemoryError) or _is_out_of_device_memory(error):
+            self._finish(Outcome(stop_reason="ran out of memory", may_retry=True))
 
     def give_up(self, stop_reason: str) -> NoReturn:
         """End here, since the program could catch an exception and go another way."""

@@ -14,6 +14,7 @@ from typing import Any
 
 from msgspec import json
 
+from gradblame.hooks import faults
 from gradblame.hooks.frames import is_users, stack
 from gradblame.source.owners import OWNERS, Owner
 from gradblame.source.syntax import Syntax
@@ -124,7 +125,7 @@ class LineTracer:
     def _ran(self, file: _File, line: int, frame: FrameType) -> None:
         file.seen.add(line)
         if self._pid in (0, os.getpid()):
-            self._note(file.name, line, _running_loops(frame))
+            faults.contain(lambda: self._note(file.name, line, _running_loops(frame)))
         else:
             with suppress(OSError):  # if the pipe is full, the line counts as not run
                 os.write(self._pipe[1], json.encode((file.name, line)) + b"\n")

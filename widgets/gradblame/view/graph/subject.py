@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from gradblame.kinds import spec_of
 from gradblame.kinds.spec import Drawing
-from gradblame.model.diagnosis import Diagnosis
+from gradblame.model.diagnosis import UNKNOWN_AFTER_FAULT, Diagnosis
 from gradblame.model.finding import Finding, Label, Role
 from gradblame.model.graph import VALUES_CHANGED, VERSION_MOVED, Graph, Mark, Saved, SavedState
 from gradblame.model.site import Site
@@ -196,6 +196,8 @@ def headline(subject: Subject) -> str:
     """Return the finding's title, or a clause that says that there is none."""
     if subject.finding:
         return subject.finding.title
+    if subject.diagnosis.own_fault:
+        return UNKNOWN_AFTER_FAULT
     graph = subject.graph
     clear = "No fault was found" + " so far" * subject.diagnosis.ended_early
     if not graph.nodes:

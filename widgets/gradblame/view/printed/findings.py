@@ -7,7 +7,7 @@ from itertools import groupby
 
 from wcwidth import wcswidth
 
-from gradblame.model.diagnosis import Diagnosis
+from gradblame.model.diagnosis import UNKNOWN_AFTER_FAULT, Diagnosis
 from gradblame.model.finding import Finding, Label, Role
 from gradblame.model.site import Site
 from gradblame.text import count, one_line, printable
@@ -42,6 +42,8 @@ def finding_text(finding: Finding, diagnosis: Diagnosis, ink: Ink = plain) -> st
 
 def _all_clear(diagnosis: Diagnosis, ink: Ink) -> str:
     """Return "No findings" with how much was watched, since that may have been nothing."""
+    if diagnosis.own_fault:
+        return ink(f"{UNKNOWN_AFTER_FAULT}.", "warn")
     heading = "No findings so far." if diagnosis.ended_early else "No findings."
     if diagnosis.backward_calls:
         calls = count(diagnosis.backward_calls, "backward call")

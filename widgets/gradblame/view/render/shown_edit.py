@@ -48,6 +48,8 @@ def heading_of(subject: Subject, verdict: Verdict | None = None) -> tuple[str, s
     """Return a graph's badge and title. The graph of a wrong edit is never called healthy."""
     if subject.finding:
         return subject.finding.kind, subject.finding.title
+    if subject.diagnosis.own_fault:
+        return "unchecked", headline(subject)
     if verdict in _DOUBTS:
         return verdict, _DOUBTS[verdict]
     if verdict is None and subject.diagnosis.ended_early:

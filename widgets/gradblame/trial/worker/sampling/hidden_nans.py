@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
-from gradblame.hooks import private_reference
+from gradblame.hooks import faults, private_reference
 from gradblame.hooks.op_table import Op
 from gradblame.record import saved
 from gradblame.trial.trace import Hidden
@@ -40,7 +40,7 @@ class HiddenNans:
             handle.remove()
         nodes = (root.grad_fn for root in roots if isinstance(root, Tensor))
         self._hooks = [
-            node.register_hook(partial(self._check, leaves))
+            node.register_hook(partial(faults.contain, self._check, leaves))
             for node in saved.walk(node for node in nodes if node is not None)
             if (leaves := [hasattr(edge, "variable") for edge, _ in node.next_functions])
             if any(leaves)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gradblame.hooks import private_reference
+from gradblame.hooks import faults, private_reference
 from gradblame.hooks.private import unobserved
 from gradblame.hooks.tensor_map import TensorMap, tensors_in
 from gradblame.trial.trace import RefusedWrite, RunPlan
@@ -20,9 +20,6 @@ from gradblame.trial.worker.sampling.slope import has_slope
 _LEAF_WRITE = re.compile(r"leaf Variable that requires grad is being used in an in-place")
 _VIEW_WRITE = re.compile(r"(is a view|view was created in \w+ mode) and is being modified inplace")
 _STALE_VIEW = re.compile(r"its base or another view of its base has been modified inplace")
-_CHECKPOINT_OPTIONS = (
-    "use_reentrant context_fn determinism_check debug early_stop preserve_rng_state"
-)
 
 
 class ReferenceMode:
@@ -42,7 +39,7 @@ class ReferenceMode:
         if self._plan.plain_inference:
             private_reference.make_inference_plain()
         if self._plan.plain_checkpoints:
-            private_reference.replace_checkpoint(self._plain_call)
+            private_reference.make_checkpoints_plain(self._note_checkpoint)  # rule 2
 
     @staticmethod
     def save_copies() -> None:
@@ -71,7 +68,8 @@ class ReferenceMode:
             if self._writes in ("copy", "skip") and not _STALE_VIEW.search(message):
                 return self._out_of_place(func, args, kwargs)
             with unobserved():
-                allowed = self._allow(message, tensors, partial(has_slope, func, args, kwargs))
+                slope = partial(has_slope, func, args, kwargs)
+                allowed = faults.contain(self._allow, message, tensors, slope)
             if not allowed:
                 with torch.no_grad():
                     return func(*args, **kwargs)
@@ -82,11 +80,8 @@ class ReferenceMode:
             return func(args[0].clone(), *args[1:], **kwargs)
         return args[0] if args else None
 
-    def _plain_call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Call the function in place of a checkpoint (rule 2)."""
+    def _note_checkpoint(self) -> None:
         self.checkpointed = True
-        options = _CHECKPOINT_OPTIONS.split()
-        return function(*args, **{key: kwargs[key] for key in kwargs if key not in options})
 
     def _allow(self, message: str, tensors: list[Tensor], slope: Callable[[Tensor], bool]) -> bool:
         """Prepare for the write to be recorded by autograd. False: it is made under `no_grad`."""
@@ -137,5 +132,9 @@ class ReferenceMode:
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    with unobserved():
-        return tensor.detach().clone()
+    try:
+        with unobserved():
+            return tensor.detach().clone()
+    except Exception as fault:
+        faults.report(fault)
+        return tensor

@@ -62,7 +62,7 @@ class Sampler(Listener, OpListener):
     def __init__(self, plan: RunPlan, run: Run) -> None:
         self._is_compared, self._samples = plan.role != "control", False
         self.ops = self if self._is_compared else Listener.ops
-        self.problem, self.ops_heard = "", 0
+        self.ops_heard = 0
         self._plan, self._run = plan, run
         self._ledger = Ledger()
         self.stop_rule = StopRule(
@@ -204,14 +204,12 @@ class Sampler(Listener, OpListener):
 
     @contextmanager
     def _noting(self) -> Iterator[Ledger]:
-        """Hide the block from torch and the line tracer, and keep its errors from the program."""
+        """Hide the block from torch and the line tracer."""
         began, tracing = time.thread_time(), sys.gettrace()
         sys.settrace(None)
         try:
             with self.lock, private_reference.unseen():
                 yield self._ledger
-        except Exception as error:
-            self.problem = f"holds a tensor that gradblame could not read ({error})"
         finally:
             sys.settrace(tracing)
             self.stop_rule.own_seconds += time.thread_time() - began
