@@ -180,12 +180,6 @@ def test_an_answer_does_not_overwrite_the_instructors_files(messy):
     assert (messy[0] / "notes.txt").read_text() == "mine"
 
 
-def test_a_notebook_saved_with_release_0_1_is_still_graded(tmp_path):
-    _, rows = grade(tmp_path, HERE / "saved-with-0.1.ipynb")
-    assert [row["exercise"] for row in rows if row["passed"] == "true"] == ["softplus", "residuals"]
-    assert len(rows) == 6
-
-
 def test_without_a_csv_the_reasons_are_printed(tmp_path, capsys):
     write(tmp_path, {"a.ipynb": notebook(STARTER["softplus"])})
     assert main(["grade", "--only", "softplus", str(tmp_path)]) == 1

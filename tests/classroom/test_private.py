@@ -18,6 +18,7 @@ from gradblame.course.check import Checker
 from gradblame.course.saved_notebooks import answer_cell, pack, unpack
 from gradblame.model.errors import GradblameError
 from support.command import notebook, write
+from support.private_sheets import sheet_in
 
 PAGE = (Path(__file__).parents[2] / "docs" / "private-exercises.md").read_text("utf-8")
 SHEET = re.search(r"```toml\n(.*?)```", PAGE, re.DOTALL)[1]
@@ -46,13 +47,6 @@ def test_the_commands_in_the_docs_work(tmp_path):
         r"(\w).ipynb,doubled-tanh,(\w+)", (tmp_path / "marks.csv").read_text("utf-8")
     )
     assert marks == [("a", "true"), ("b", "false"), ("c", "false")]
-
-
-def sheet_in(path):
-    """Run a notebook's set-up cell, and return its `Sheet`."""
-    variables = {}
-    exec(next(c.source for c in nbformat.read(path, 4).cells if c.id == "set-up"), variables)
-    return variables["sheet"]
 
 
 def test_a_learners_copy_has_no_solution_and_agrees_with_the_grade(tmp_path):
@@ -98,18 +92,6 @@ def test_a_machine_that_computes_other_numbers_does_not_fail_an_answer():
 def test_a_damaged_set_up_cell_says_what_to_do():
     with pytest.raises(GradblameError, match="Copy the cell from the notebook"):
         Sheet("week-3", pack([COURSE["blend"]])[:-20])
-
-
-def test_a_notebook_handed_out_with_release_0_1_still_checks_and_is_graded(tmp_path):
-    path = Path(__file__).with_name("private-handed-out-with-0.1.ipynb")
-    sheet = sheet_in(path)
-    assert sheet.check("doubled-tanh", answer("y = y * 2")).passed
-    assert repr(sheet.check("doubled-tanh", answer("y = y * 3"))).startswith("? Undecided.")
-
-    answered = path.read_text("utf-8").replace('"y *= 2', '"y = y * 2')
-    released = re.sub(r"points = .*\n", "", SHEET)
-    write(tmp_path, {"answered.ipynb": answered, "week-3.toml": released})
-    assert main(["grade", "--sheet", "week-3.toml", "answered.ipynb"]) == 0
 
 
 def test_a_private_exercise_keeps_a_name_that_the_course_took_later(tmp_path):

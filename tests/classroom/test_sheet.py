@@ -11,7 +11,7 @@ from gradblame.course.saved_notebooks import answer_cell
 from gradblame.model.errors import GradblameError
 from support.kernel import running_kernel
 
-SAVED = Path(__file__).with_name("saved-with-0.1.ipynb")
+SAVED = Path(__file__).parents[1] / "stored" / "f4d354e" / "1-overwritten.ipynb"
 EXERCISES = {exercise.id: exercise for sheet in course_sheets() for exercise in sheet.exercises}
 SET_UP = 'from gradblame.course import Sheet\nsheet = Sheet("1-overwritten")\nsheet.progress()'
 AS_AFTER_A_RESTART = 'get_ipython().magics_manager.magics["cell"].pop("exercise", None)'

@@ -1,4 +1,4 @@
-"""Saved reports. schema-1.json was written by the first release, and must always open."""
+"""Saved reports, whole and damaged."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from gradblame.model.judgement import Comparison, Judgement
 from gradblame.storage import reports
 from support.command import gradblame, python, write
 
-SCHEMA_1 = Path(__file__).with_name("schema-1.json")
+SCHEMA_1 = Path(__file__).parents[1] / "stored" / "f4d354e" / "run.json"
 TEXT = SCHEMA_1.read_text("utf-8")
 
 
@@ -25,8 +25,8 @@ def test_show_and_load_need_no_torch(tmp_path):
     write(tmp_path, {"torch.py": "raise SystemExit('torch was imported')"})
     ran = gradblame(tmp_path, "show", "--html", "r.html", SCHEMA_1)
     assert (ran.status, ran.err) == (1, "")
-    assert "  train.py:23  critic_optimizer.step()\n" in ran.out
-    assert "critic.4.weight" in (tmp_path / "r.html").read_text("utf-8")
+    assert "  train.py:5  hidden += 1\n" in ran.out
+    assert "weight.exp()" in (tmp_path / "r.html").read_text("utf-8")
     load = f"import gradblame; print(gradblame.Report.load({str(SCHEMA_1)!r}))"
     assert python(tmp_path, "-c", load).out == ran.out
 
@@ -35,8 +35,8 @@ def test_show_and_load_need_no_torch(tmp_path):
 def test_schema_1_opens_as_any_editor_saves_it(tmp_path, encoding):
     write(tmp_path, {"r.json": TEXT.replace("\n", "\r\n").encode(encoding)})
     (finding,) = Report.load(tmp_path / "r.json").findings
-    assert (finding.kind, finding.blame.line, finding.saved.line) == ("overwritten", 23, 18)
-    assert len(finding.edges) == 3
+    assert (finding.kind, finding.blame.line, finding.saved.line) == ("overwritten", 5, 4)
+    assert len(finding.edges) == 1
 
 
 def test_fields_that_a_later_version_adds_are_ignored(tmp_path):
