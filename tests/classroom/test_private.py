@@ -9,7 +9,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from gradblame.cli import main
 from gradblame.course import Sheet
@@ -92,6 +92,23 @@ def test_a_machine_that_computes_other_numbers_does_not_fail_an_answer():
 def test_a_damaged_set_up_cell_says_what_to_do():
     with pytest.raises(GradblameError, match="Copy the cell from the notebook"):
         Sheet("week-3", pack([COURSE["blend"]])[:-20])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda record: record[:-9], "softplus is checked is damaged: .*truncated"),
+        (lambda record: record.replace(b"stepped", b"skipped"), "damaged: .*field `stepped`"),
+        (lambda _: msgpack.encode([1]), "damaged"),
+        (lambda _: msgpack.encode({"schema": 2, "solutions": [], "starter": []}), "damaged"),
+        (lambda _: msgpack.encode({"schema": 3}), "newer gradblame: it has schema 3.* Upgrade"),
+    ],
+)
+def test_a_damaged_or_newer_record_is_named_as_the_cause(change, message):
+    copy = Checker().learners_copy(COURSE["softplus"])
+    sheet = Sheet("week-3", pack([structs.replace(copy, expected=change(copy.expected))]))
+    with pytest.raises(GradblameError, match=message):
+        sheet.check("softplus", copy.starter)
 
 
 def test_a_private_exercise_keeps_a_name_that_the_course_took_later(tmp_path):

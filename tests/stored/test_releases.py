@@ -89,3 +89,13 @@ def test_a_handed_out_sheet_is_still_graded(path, tmp_path):
     answered = tmp_path / "answered.ipynb"
     answered.write_bytes(re.sub(rb'"y \*= 2', b'"y = y * 2', path.read_bytes()))
     assert passed_in(tmp_path, "--sheet", SHEET, answered) == ["doubled-tanh"]
+
+
+@stored("week-3.ipynb")
+def test_typed_numbers_do_not_pass_on_a_handed_out_sheet(path):
+    beginning = EXERCISES[0].starter.partition("y = ")[0]
+    typed = f"{beginning}(x * torch.tensor([1.5729, 0.8399])).sum().backward()"
+    result = sheet_in(path).check("doubled-tanh", typed)
+    has_varied_run = path.parent.name not in ("f4d354e", "fc83d79")
+    assert result.status == ("failed" if has_varied_run else "undecided")
+    assert "Numbers that are typed in do not count." in result.reason

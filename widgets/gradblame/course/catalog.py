@@ -45,7 +45,7 @@ class Exercise(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
     name_the_line: bool = False
     points: Annotated[float, Meta(ge=0, le=1e6)] = 1.0
     expected: bytes = b""
-    """In a learner's copy of a private sheet: what the solutions compute. See expected.py."""
+    """In a learner's copy of a private sheet: what the solutions compute. See sheet_record.py."""
 
     def solved(self) -> list[str]:
         """Return the program of each solution."""

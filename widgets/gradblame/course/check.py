@@ -9,25 +9,30 @@ from __future__ import annotations
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from msgspec import Struct
+import numpy as np
+from msgspec import Struct, structs
 
 from gradblame.cancelling import CancelToken
 from gradblame.course.catalog import Exercise
-from gradblame.course.expected import Expected
-from gradblame.course.reasons import why_not, why_passed
+from gradblame.course.expected import comparisons, first_numbers, recorded
+from gradblame.course.reasons import Reason, why_not, why_passed
+from gradblame.course.sheet_record import RecordedRun, RecordedSolution, SheetRecord, read_record
+from gradblame.course.typed_gradients import seems_typed, why_typed, with_varied_run
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
 from gradblame.model.judgement import Comparison, Judgement
 from gradblame.model.site import Source
 from gradblame.source import Program, cells_program
 from gradblame.source.cell_names import cell_name
-from gradblame.trial import Judge, Limits
+from gradblame.trial import Judge, Limits, Outcome
 
 Status = Literal["passed", "failed", "undecided"]
 """`undecided`: only a solution can tell, and this copy of the exercise has no usable record."""
+_Attempt = tuple[Judgement, RecordedSolution | None]
+"""How an answer compares with one solution, and that solution if they match."""
 
 LIMITS = Limits(time=20)
 FIRST_CELL = cell_name(1)
@@ -35,8 +40,12 @@ _IGNORE = re.compile(r"(?<=gradblame)(\s*):(?=\s*ignore)", re.IGNORECASE)
 _LIKE_STARTER = "No fault is left, and the program computes what the starter's forward pass meant."
 _UNLIKE_STARTER = "No fault is left, but the gradients are not the starter's, which may be right."
 _OTHER_MACHINE = (
-    "No fault is left, but the gradients cannot be compared here: the sheet was made with another "
-    "release of gradblame or PyTorch."
+    "No fault is left, but the gradients cannot be compared here: this computer gets other numbers "
+    "from the starter than your instructor's did. It may have another release of PyTorch."
+)
+_SEEMS_TYPED = (
+    "No fault is left, but the gradients stay the same when the values in the tensors change. "
+    "Compute them from the tensors. Numbers that are typed in do not count."
 )
 _INSTRUCTOR_DECIDES = "Your instructor has the solution, and decides the mark."
 
@@ -66,29 +75,78 @@ class Checker:
 
     def check(self, exercise: Exercise, answer: str, cell: str = FIRST_CELL) -> CheckResult:
         """Check an answer, which sites call `cell`. Raises only if the exercise is broken."""
-        program = _program(answer, cell)
+        own = Judge(_program(answer, cell), self._limits, whole_run=True)
         if exercise.solutions:
-            judges = (self._solution(exercise, each) for each in exercise.solved())
-            return _best((judge.judge(program, self._cancel) for judge in judges), exercise, answer)
-        starter = self._judge(exercise.starter)
-        if expected := Expected.decode(exercise.expected):
-            run = Judge(program, self._limits).sampled(self._cancel)
-            result = _best(expected.judge(run), exercise, answer)
-            only_differs = result.status == "failed" and not (run.failure or run.findings)
-            if only_differs and not expected.holds_here(starter.sampled(self._cancel)):
-                return CheckResult("undecided", f"{_OTHER_MACHINE} {_INSTRUCTOR_DECIDES}")
-            return result
-        return _against_starter(starter.judge(program, self._cancel), answer)
+            return self._best(self._against_solutions(exercise, own), exercise, answer, own)
+        if exercise.expected:
+            return self._against_record(exercise, answer, own)
+        return self._against_starter(exercise, answer, own)
 
     def learners_copy(self, exercise: Exercise) -> Exercise:
         """Return the exercise with a record of what its solutions compute, and no solution."""
-        solutions = [self._solution(exercise, each) for each in exercise.solved()]
-        expected = Expected.record(solutions, self._judge(exercise.starter).sampled())
-        return exercise.without_answers(expected.encode())
+        solutions = []
+        for text in exercise.solved():
+            judge = self._solution(exercise, text)
+            solutions.append(with_varied_run(judge, recorded(*judge.baseline())))
+        starter = first_numbers(self._judge(exercise.starter).sampled().trace)
+        return exercise.without_answers(SheetRecord(tuple(solutions), starter).encode())
 
     def cancel(self) -> None:
         """Stop the checks that are running, and all later ones."""
         self._cancel.set()
+
+    def _against_solutions(self, exercise: Exercise, own: Judge) -> Iterator[_Attempt]:
+        for text in exercise.solved():
+            judge, solution = self._solution(exercise, text), None
+            judgement = judge.judge(own.before, self._cancel)
+            if _matches(judgement):
+                solution = with_varied_run(judge, recorded(judge.sampled(self._cancel).trace))
+            yield judgement, solution
+
+    def _against_record(self, exercise: Exercise, answer: str, own: Judge) -> CheckResult:
+        record, run = read_record(exercise.expected, exercise.id), own.sampled(self._cancel)
+        judged = [(_judgement(run, each.as_written), each) for each in record.solutions]
+        attempts = [
+            (judgement, each if _matches(judgement) else None) for judgement, each in judged
+        ]
+        if not (run.failure or run.findings or any(solution for _, solution in attempts)):
+            here = first_numbers(self._judge(exercise.starter).sampled(self._cancel).trace)
+            if not _are_close(here, record.starter):
+                return _undecided(_OTHER_MACHINE)
+        return self._best(attempts, exercise, answer, own)
+
+    def _against_starter(self, exercise: Exercise, answer: str, own: Judge) -> CheckResult:
+        """Decide what can be decided in the earliest private notebooks, which have no record."""
+        judgement = self._judge(exercise.starter).judge(own.before, self._cancel)
+        if judgement.verdict == "verified":
+            return self._unless_typed(exercise, own, f"{_LIKE_STARTER} {_INSTRUCTOR_DECIDES}")
+        if judgement.verdict == "changed":
+            return _undecided(_UNLIKE_STARTER)
+        return _failed(judgement, answer)
+
+    def _best(
+        self, attempts: Iterable[_Attempt], exercise: Exercise, answer: str, own: Judge
+    ) -> CheckResult:
+        """Pass an answer that matches any solution. Otherwise say how it differs from the first."""
+        passed, failures = why_passed(answer, exercise.starter), list[CheckResult]()
+        for judgement, solution in attempts:
+            if solution is None:
+                failures.append(_failed(judgement, answer))
+                run = judgement.diagnosis
+                if judgement.failure or run is None or run.findings:
+                    break  # no other solution can match
+            elif solution.varied is None:
+                return self._unless_typed(exercise, own, passed)
+            elif reason := why_typed(own, solution, judgement.comparisons, self._cancel):
+                failures.insert(0, _failed(judgement, answer, reason))
+            else:
+                return CheckResult("passed", passed)
+        return failures[0]
+
+    def _unless_typed(self, exercise: Exercise, own: Judge, passed: str) -> CheckResult:
+        if seems_typed(own, self._judge(exercise.starter), self._cancel):
+            return _undecided(_SEEMS_TYPED)
+        return CheckResult("passed", passed)
 
     def _judge(self, text: str) -> Judge:
         with self._lock:
@@ -111,23 +169,30 @@ def _program(text: str, cell: str) -> Program:
     return cells_program([Source(cell, "\n" + _IGNORE.sub(r"\1 ", text))])
 
 
-def _best(judgements: Iterable[Judgement], exercise: Exercise, answer: str) -> CheckResult:
-    """Pass an answer that matches any solution. Otherwise say how it differs from the first."""
-    tried = []
-    for judgement in judgements:
-        if judgement.verdict == "verified" or _only_reads_more(judgement):
-            return CheckResult("passed", why_passed(answer, exercise.starter))
-        tried.append(judgement)
-        run = judgement.diagnosis
-        if judgement.failure or run is None or run.findings:
-            break  # no other solution can match
-    return _failed(tried[0], answer)
+def _judgement(answer: Outcome, solution: RecordedRun) -> Judgement:
+    facts = Judgement(
+        "failing", "", error=answer.error, diagnosis=answer.diagnosis, failure=answer.failure
+    )
+    if answer.failure or answer.findings:
+        return facts
+    found = comparisons(solution, answer.trace)
+    same = all(each.outcome == "same" for each in found)
+    matches = same and any(each.quantity == "gradient" for each in found)
+    return structs.replace(facts, verdict="verified" if matches else "changed", comparisons=found)
+
+
+def _are_close(here: Sequence[float], there: Sequence[float]) -> bool:
+    return len(here) == len(there) and np.allclose(here, there, 1e-4, 1e-6, equal_nan=True)
+
+
+def _matches(judgement: Judgement) -> bool:
+    return judgement.verdict == "verified" or _only_reads_more(judgement)
 
 
 def _only_reads_more(judgement: Judgement) -> bool:
     """Whether the only difference is that the answer prints more gradients, for debugging."""
-    comparisons = judgement.comparisons
-    trained = {each.network for each in comparisons if each.quantity == "update"}
+    found = judgement.comparisons
+    trained = {each.network for each in found if each.quantity == "update"}
 
     def is_extra(each: Comparison) -> bool:
         if each.quantity != "gradient" or each.network in trained:
@@ -136,25 +201,20 @@ def _only_reads_more(judgement: Judgement) -> bool:
         added = Counter(each.edit_norms) > Counter(each.reference_norms)
         return each.outcome == "new" or (bool(trained) and added)
 
-    same = [each for each in comparisons if each.outcome == "same"]
-    rest_is_extra = all(is_extra(each) for each in comparisons if each not in same)
+    same = [each for each in found if each.outcome == "same"]
+    rest_is_extra = all(is_extra(each) for each in found if each not in same)
     return judgement.verdict == "changed" and bool(same) and rest_is_extra
 
 
-def _failed(judgement: Judgement, answer: str) -> CheckResult:
+def _failed(judgement: Judgement, answer: str, reason: Reason | None = None) -> CheckResult:
     stopped = judgement.failure and not judgement.failure.exception
     ended = judgement.verdict != "unchecked" and not stopped
-    reason = why_not(judgement, answer)
+    reason = reason or why_not(judgement, answer)
     if _IGNORE.search(answer):
         reason = reason.plus("`# gradblame: ignore` has no effect in an exercise.")
     error, run = judgement.error, judgement.diagnosis
     return CheckResult("failed", str(reason), error, run, ended, reason.mistake)
 
 
-def _against_starter(judgement: Judgement, answer: str) -> CheckResult:
-    """Decide what can be decided in a private notebook of release 0.1, which has no record."""
-    if judgement.verdict == "verified":
-        return CheckResult("passed", f"{_LIKE_STARTER} {_INSTRUCTOR_DECIDES}")
-    if judgement.verdict == "changed":
-        return CheckResult("undecided", f"{_UNLIKE_STARTER} {_INSTRUCTOR_DECIDES}")
-    return _failed(judgement, answer)
+def _undecided(reason: str) -> CheckResult:
+    return CheckResult("undecided", f"{reason} {_INSTRUCTOR_DECIDES}")

@@ -57,6 +57,18 @@ def why_not(judgement: Judgement, answer: str) -> Reason:
     return reason.plus(_DATA_UNSEEN) if _DATA.search(answer) else reason
 
 
+def why_only_for_these_values(comparison: Comparison, failure: Failure | None) -> Reason:
+    """Return why an answer that matches a solution only before the values are varied fails."""
+    subject = f"The {comparison.quantity} of {names([comparison.network])}"
+    again = "The check also runs the program with slightly different values in its tensors."
+    if failure:
+        then = f"In that run: {_failure(failure).mistake}"
+    else:
+        then = "In that run, the result differs from a right solution's."
+    advice = "Compute the result from the tensors. Numbers that are typed in do not count."
+    return Reason(f"{subject} is right only for the task's own values.", f"{again} {then} {advice}")
+
+
 def why_passed(answer: str, starter: str) -> str:
     """Return the sentence for a pass, with advice if the answer added a use of `.data`."""
     brought_in = len(_DATA.findall(answer)) > len(_DATA.findall(starter))

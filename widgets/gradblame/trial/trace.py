@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
@@ -28,6 +29,8 @@ UNNAMED = "<tensor of shape "
 
 _EXACT_UP_TO, _COARSE_UP_TO = 16_384, 256
 _FINE_COLUMNS, _COARSE_COLUMNS = 1021, 61  # primes, so that no layer's width lines up with them
+_PROJECTED_SIZE = 16
+"""A difference escapes `projected` only if it is orthogonal to this many random directions."""
 
 
 class LaterRead(Struct, frozen=True):
@@ -60,6 +63,14 @@ class LeadIn(Struct, frozen=True):
     @property
     def unwatched_calls(self) -> int:
         return 0 if self.is_watched else len(self.passes)
+
+
+class Start(Struct, frozen=True):
+    """The value that a tensor starts from, by which it is found in another program."""
+
+    shape: tuple[int, ...]
+    numbers: bytes
+    """From `projected`, as little-endian floats of 64 bits."""
 
 
 class RunPlan(Struct, frozen=True):
@@ -96,6 +107,8 @@ class RunPlan(Struct, frozen=True):
     looks_for_nans: bool = False
     """For an edit: set `GradientTrace.hidden_nan`."""
     lead_in: LeadIn | None = None
+    varied: tuple[Start, ...] = ()
+    """Replace these values by others. See worker/sampling/variation.py."""
 
 
 class Sample(Struct, frozen=True, array_like=True):
@@ -260,6 +273,22 @@ def fine(numbers: Vector) -> Vector:
 def coarse(numbers: Vector) -> Vector:
     """Return a sketch of about 250 numbers. A fine sketch made coarse is comparable with it."""
     return numbers if numbers.size <= _COARSE_UP_TO else _fold(numbers, _COARSE_COLUMNS)
+
+
+def projected(numbers: Vector) -> Vector:
+    """Return a sketch of at most 16 numbers. Private sheets store it, so it must not change."""
+    numbers = coarse(numbers)
+    with np.errstate(all="ignore"):
+        return _directions(numbers.size) @ numbers if numbers.size > _PROJECTED_SIZE else numbers
+
+
+@lru_cache(maxsize=_COARSE_UP_TO)
+def _directions(size: int) -> Vector:
+    """Return a projection that keeps norms on average. A hash is the same in every NumPy."""
+    noise = np.frombuffer(hashlib.shake_128(b"gradblame").digest(_PROJECTED_SIZE * size), np.int8)
+    matrix = noise.reshape(_PROJECTED_SIZE, size) + 0.5
+    unit_columns: Vector = matrix / np.linalg.norm(matrix, axis=0)
+    return unit_columns
 
 
 def _fold(numbers: Vector, columns: int) -> Vector:

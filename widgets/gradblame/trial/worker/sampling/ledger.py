@@ -186,6 +186,9 @@ class Ledger:
         split_by_optimizer((e.history, e.optimizer) for e in self.entries if e.optimizer)
         return (*(entry.history for entry in self.entries), *self._buffers.values())
 
+    def value_of(self, tensor: Tensor) -> Sample:
+        return self._sample(_finite(_dense(tensor)), counted=False)
+
     def _note_update_by_hand(self, tensor: Tensor, entry: LedgerEntry) -> None:
         if entry.value is None or entry.value.shape != tensor.shape:
             entry.value = _dense(tensor).clone()
@@ -204,7 +207,7 @@ class Ledger:
         entry.history.updates.append(self._sample(change))
 
     def _note_buffer(self, buffer: Tensor, history: TensorHistory) -> None:
-        sample = self._sample(_finite(_dense(buffer)), counted=False)
+        sample = self.value_of(buffer)
         if not history.values or history.values[-1].distance(sample) != 0:
             history.shape, history.eps = tuple(buffer.shape), _eps(buffer)
             history.values.append(sample)

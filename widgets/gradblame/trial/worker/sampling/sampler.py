@@ -35,6 +35,7 @@ from gradblame.trial.worker.sampling.lead_in_run import LeadInRun
 from gradblame.trial.worker.sampling.ledger import Ledger, leaves_under
 from gradblame.trial.worker.sampling.reference_mode import ReferenceMode
 from gradblame.trial.worker.sampling.stop_rule import StopRule
+from gradblame.trial.worker.sampling.variation import Variation
 
 
 class Run(Protocol):
@@ -72,6 +73,7 @@ class Sampler(Listener, OpListener):
         self._state_after_lead_in = 0
         self._reads, self._in_plain_step = LaterReads(plan), False
         self._nans = HiddenNans() if plan.looks_for_nans else None
+        self._variation = Variation(plan.varied, self._ledger.value_of) if plan.varied else None
         self.lock = threading.RLock()
         """Held while sampling, so that another thread can end the run."""
         self._mode = ReferenceMode(plan, self._ledger) if plan.lift else None
@@ -171,6 +173,9 @@ class Sampler(Listener, OpListener):
         if self._nans:
             with self._noting():
                 self._nans.after_op(op, result)
+        if self._variation and not current_phase().step_name:
+            with self._noting():
+                self._variation.after_op(op, args, result)
         if op.name != "grad":
             return result
         owner = args[0]
@@ -219,6 +224,9 @@ class Sampler(Listener, OpListener):
     def after_new_leaf(self, maker: str, value: Any, leaf: Tensor) -> None:
         if self._is_compared and isinstance(leaf, nn.Parameter):
             self._ledger.track(leaf)
+        if self._variation:
+            with self._noting():
+                self._variation.offer(leaf)
 
     def after_new_module(self, module: nn.Module) -> None:
         self._resume_tracing()
@@ -240,6 +248,8 @@ class Sampler(Listener, OpListener):
             call = replace(call, inputs=wanted, keep_graph=True)
         inputs = [tensor for tensor in call.inputs if isinstance(tensor, Tensor)]
         outermost, accumulates = not current_phase().backward_depth, call.accumulate_grad
+        if self._variation:
+            self._variation.before_backward()
         self._before_backward(call.outputs, inputs, outermost, accumulates)
         if self._plan.twin == "rounded" and outermost and self._samples:
             call = replace(call, grad_tensors=tuple(map(_jittered, call.grad_tensors)))
