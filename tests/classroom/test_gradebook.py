@@ -2,9 +2,12 @@
 # ruff: noqa: F811
 
 import csv
+import zipfile
 from pathlib import Path
 
+import nbformat
 import pytest
+from markdown_it import MarkdownIt
 from playwright.sync_api import expect
 
 from gradblame.cli import main
@@ -27,6 +30,8 @@ Student,ID,SIS User ID,SIS Login ID,Section,Quiz (500),Week 1 (501)
 "Wrong, Format",103,009,s3,A,,{{}}
 "Nothing, Sent",104,010,s4,A,1.00,{{}}
 "Copied, Solutions",105,011,s5,A,,{{}}
+"Excused, Sent",106,012,s6,A,,EX
+"Marked, Paper",107,013,s7,A,,3.00
 """
 
 
@@ -36,12 +41,15 @@ def canvas(tmp_path_factory):
     files = {
         "twofiles_101_1_a.ipynb": notebook(RIGHT[0], RAISING),
         "twofiles_101_2_a-1.ipynb": notebook(RIGHT[1]),
-        "half_LATE_102_3_a.ipynb": notebook(FAULTY, RIGHT[1]),
+        "half_LATE_102_3_a.zip": zipped({"a.ipynb": notebook(FAULTY, RIGHT[1])}),
+        "excusedsent_106_7_a.ipynb": notebook(RIGHT[1]),
+        "markedpaper_107_8_a.pdf": "%PDF",
         "wrongformat_103_4_a.pdf": "%PDF",
         "copiedsolutions_105_5_a.ipynb": SOLUTIONS.read_bytes(),
         "dropped_999_6_a.ipynb": notebook(*RIGHT),
     }
-    write(folder, {"roster.csv": CANVAS.format(*[""] * 5), "submissions.zip": zipped(files)})
+    roster = CANVAS.format("5.00", "4.00", "", "1.50", "")
+    write(folder, {"roster.csv": roster, "submissions.zip": zipped(files)})
     ran = gradblame(
         folder,
         *("grade", "--only", "softplus,muted-key", "--roster", "roster.csv", "--column", "Week 1"),
@@ -51,9 +59,16 @@ def canvas(tmp_path_factory):
     return folder, ran.out
 
 
-def test_every_student_gets_a_mark_out_of_the_columns_total(canvas):
+def test_work_that_was_handed_in_gets_a_mark_out_of_the_columns_total(canvas):
     folder, out = canvas
-    assert (folder / "out.csv").read_text("utf-8") == CANVAS.format(5, 2.5, 0, 0, 5)
+    assert (folder / "out.csv").read_text("utf-8") == (
+        "Student,ID,SIS User ID,SIS Login ID,Section,Week 1 (501)\n"
+        "    Points Possible,,,,,5.00\n"
+        '"Two, Files",101,007,s1,A,5\n'
+        f'"{MARKUP}, Half",102,008,s2,A,2.5\n'
+        '"Wrong, Format",103,009,s3,A,0\n'
+        '"Copied, Solutions",105,011,s5,A,5\n'
+    )
     assert "out of 5. The exercises' 2 points were scaled" in out
 
 
@@ -64,34 +79,41 @@ def test_the_instructor_is_told_what_needs_a_look(canvas):
     assert "not in the gradebook:\n  dropped_999_6_a.ipynb: 2 of 2\n" in out
 
 
+def test_the_instructor_is_told_which_marks_are_replaced_and_which_stay(canvas):
+    assert (
+        f"The import replaces these marks:\n  {MARKUP}, Half (102): 4.00 becomes 2.5\n"
+        "These students keep what they have:\n  Nothing, Sent (104): 1.50\n"
+        "  Excused, Sent (106): EX\n  Marked, Paper (107): 3.00\n"
+    ) in canvas[1]
+
+
 def test_each_zero_has_its_reason_in_the_csv(canvas):
     rows = list(csv.DictReader((canvas[0] / "marks.csv").read_text("utf-8").splitlines()))
     assert list(rows[0]) == ["submission", "exercise", "passed", "reason"]
     assert {row["submission"]: row["reason"] for row in rows if not row["exercise"]} == {
         "wrongformat_103_4_a.pdf": "This is a .pdf file, not a notebook (.ipynb).",
+        "markedpaper_107_8_a.pdf": "This is a .pdf file, not a notebook (.ipynb).",
         "Nothing, Sent (104)": "No submission with this student's name or number was found.",
     }
 
 
-def test_every_student_gets_one_page(canvas):
-    pages = {path.name: path.read_text("utf-8") for path in (canvas[0] / "pages").iterdir()}
-    assert sorted(pages) == [
-        "Nothing-Sent_104_feedback.html",
-        "copiedsolutions_105_5_feedback.html",
-        "half_102_3_feedback.html",
-        "twofiles_101_2_feedback.html",
-        "wrongformat_103_4_feedback.html",
+def test_each_marked_student_gets_one_page_of_the_type_that_they_handed_in(canvas):
+    assert sorted(path.name for path in (canvas[0] / "pages").iterdir()) == [
+        "copiedsolutions_105_5_feedback.ipynb",
+        "half_102_3_feedback.zip",
+        "twofiles_101_2_feedback.ipynb",
+        "wrongformat_103_4_feedback.pdf",
     ]
-    assert "0 of 2 points" in pages["Nothing-Sent_104_feedback.html"]
-    assert "Explanation" not in pages["Nothing-Sent_104_feedback.html"]
-    assert "not a notebook" in pages["wrongformat_103_4_feedback.html"]
+    book = nbformat.read(canvas[0] / "pages/twofiles_101_2_feedback.ipynb", 4)
+    assert "2 of 2 points" in MarkdownIt().render(book.cells[0].source)
 
 
 @pytest.mark.browser
 def test_a_page_shows_the_line_the_graph_and_the_explanation_offline(canvas, page):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
-    address = (canvas[0] / "pages" / "half_102_3_feedback.html").as_uri()
+    with zipfile.ZipFile(canvas[0] / "pages" / "half_102_3_feedback.zip") as archive:
+        address = Path(archive.extract("feedback.html", canvas[0])).as_uri()
     page.goto(address)
     expect(page.locator("h1")).to_have_text(f"Feedback for {MARKUP}, Half")
     expect(page.locator(".guilty")).to_contain_text(f"y += 1  # </li>{MARKUP}")
@@ -110,8 +132,8 @@ def test_a_moodle_worksheet_is_filled_by_the_points_of_a_private_sheet(tmp_path,
     )
     worksheet = (
         "\ufeffIdentifier;Full name;Status;Grade;Maximum Grade;Last modified (grade)\r\n"
-        "Participant 17;Ana Peña;Submitted;{};4,50;-\r\n"
-        "Participant 18;Bo Li;Submitted;{};4,50;-\r\n"
+        "Participant 17;Ana Peña;Submitted - 2 days late;;4,50;-\r\n"
+        "Participant 18;Bo Li;Submitted;;4,50;-\r\n"
     )
     raising = answer_cell("small", f"raise ValueError('{MARKUP} [a](b)')")
     files = {
@@ -120,14 +142,16 @@ def test_a_moodle_worksheet_is_filled_by_the_points_of_a_private_sheet(tmp_path,
         ),
         "Bo Li_18_assignsubmission_onlinetext/onlinetext.html": "<p>Sorry</p>",
     }
-    roster = worksheet.format("", "")
-    write(tmp_path, {"week.toml": sheet, "roster.csv": roster, "class.zip": zipped(files)})
+    write(tmp_path, {"week.toml": sheet, "roster.csv": worksheet, "class.zip": zipped(files)})
     monkeypatch.chdir(tmp_path)
     options = "--sheet week.toml --roster roster.csv --gradebook out.csv --feedback pages"
     assert main(["grade", *options.split(), "class.zip"]) == 1
-    assert (tmp_path / "out.csv").read_bytes().decode() == worksheet.format("3,5", 0)
+    assert (tmp_path / "out.csv").read_bytes().decode() == (
+        "\ufeffIdentifier;Full name;Grade;Last modified (grade)\r\n"
+        "Participant 17;Ana Peña;3,5;-\r\nParticipant 18;Bo Li;0;-\r\n"
+    )
     text = (tmp_path / "pages/Ana-Peña_17_assignsubmission_file_feedback.html").read_text("utf-8")
-    assert "3.5 of 4.5 points" in text
+    assert "3.5 of 4.5 points</strong>, handed in late" in text
     assert "<code>ValueError: &lt;img src=x onerror=alert(1)&gt; [a](b)</code>" in text
 
 
@@ -135,7 +159,7 @@ def test_a_moodle_worksheet_is_filled_by_the_points_of_a_private_sheet(tmp_path,
     ("options", "message"),
     [
         ("--gradebook out.csv", "--gradebook needs --roster"),
-        ("--roster roster.csv --column Quiz", "--column needs --gradebook"),
+        ("--column Quiz", "--column needs --roster"),
         ("--roster roster.csv --gradebook roster.csv", "it is also an input"),
         ("--roster roster.csv --gradebook out.csv", "Give --column one of"),
         ("--roster roster.csv --gradebook out.csv --column Quiz", "No submission matches"),

@@ -44,6 +44,11 @@ def test_a_zip_is_read_as_its_folder_is(tmp_path):
     assert [each.name for each in unpacked] == list(found)
 
 
+def test_a_name_in_utf8_is_read_without_the_flag_that_says_so(tmp_path):
+    content = zipped({"Zoxx.ipynb": ANSWER}).replace(b"Zoxx", "Zoë".encode())
+    assert read(tmp_path, content) == {"Zoë.ipynb": ["pass"]}
+
+
 def test_no_entry_leaves_its_folder(tmp_path):
     names = ["../a.ipynb", f"{tmp_path}/b.ipynb", "x\\..\\..\\c.ipynb"]
     found = read(tmp_path / "inner", zipped(dict.fromkeys(names, ANSWER)))
@@ -89,6 +94,13 @@ def test_one_wrong_sheet_does_not_change_the_total(tmp_path):
     (absent,) = graded.absent()
     assert absent.submission == "S2 (2)"
     assert "none of the exercises that were set" in absent.reason
+
+
+@pytest.mark.parametrize("others", [[], [ANSWER]])
+def test_a_forgotten_private_sheet_is_named_and_gives_nobody_a_zero(tmp_path, others):
+    private = notebook("%%exercise week-3\npass")
+    with pytest.raises(GradblameError, match=r"such as week-3\. .* with --sheet"):
+        classroom(tmp_path, private, private, *others)
 
 
 def test_the_total_is_not_guessed_when_the_class_is_split(tmp_path):

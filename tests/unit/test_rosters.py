@@ -6,9 +6,7 @@ import io
 import pytest
 
 from gradblame.course.grading.roster import Roster
-from gradblame.course.grading.senders import feedback_name, sender_of
-from gradblame.course.grading.students import work_by_student
-from gradblame.course.grading.submissions import Submission
+from gradblame.course.grading.senders import sender_of
 from gradblame.model.errors import GradblameError
 
 CANVAS = """\
@@ -29,12 +27,6 @@ lines"
 GERMAN_MOODLE = """\
 ID,Vollständiger Name,Matrikelnummer,Status,Bewertung,Bestwertung,Bewertung kann geändert werden
 Teilnehmer/in17,Ana Peña,4711,Abgegeben,,"20,00",Ja
-"""
-GROUPS = """\
-Identifier,Full name,Status,Group,Grade,Maximum Grade,Last modified (grade)
-Participant 1,Ana Peña,Submitted,Team A,,6.00,-
-Participant 2,Bo Li,Submitted,Team A,,6.00,-
-Participant 3,Cy Roy,No submission,Team B,,6.00,-
 """
 
 
@@ -59,7 +51,7 @@ def saved_in_german_excel(text):
     return "\ufeff" + out.getvalue()
 
 
-def test_canvas_gets_one_column_filled_and_an_excused_student_is_left(roster):
+def test_canvas_gets_the_identity_columns_and_only_the_new_marks(roster):
     read = roster(CANVAS)
     assert [(each.id, each.name) for each in read.students] == [
         (101, "Peña, Ana"),
@@ -68,8 +60,20 @@ def test_canvas_gets_one_column_filled_and_an_excused_student_is_left(roster):
     ]
     column = read.column("week 1")
     assert (column.title, column.maximum) == ("Week 1 (501)", 6)
-    filled = read.filled(column, dict(zip(read.students, (4.5, 0, 6), strict=True))).decode()
-    assert filled == CANVAS.replace("7.50,,", "7.50,4.5,").replace("9.00,2.00", "9.00,0")
+    assert [read.is_excused(each, column) for each in read.students] == [False, False, True]
+    assert read.filled(column, {read.students[0]: 4.5}).decode() == (
+        "Student,ID,SIS User ID,SIS Login ID,Section,Week 1 (501)\n"
+        ",,,,,Manual Posting\n"
+        "    Points Possible,,,,,6.00\n"
+        '"Peña, Ana",101,007,ana,A,4.5\n'
+    )
+
+
+def test_canvas_does_not_get_the_notes_or_an_override_back(roster):
+    header = "Student,ID,SIS User ID,SIS Login ID,Integration ID,Root Account,Section"
+    read = roster(f"{header},Notes,Week (5),Override Score\nLi,1,a,b,c,d,A,old,,80\n")
+    filled = read.filled(read.column(None), {read.students[0]: 3}).decode()
+    assert filled == f"{header},Week (5)\nLi,1,a,b,c,d,A,3\n"
 
 
 def test_moodle_needs_no_column_name_in_english(roster):
@@ -77,7 +81,45 @@ def test_moodle_needs_no_column_name_in_english(roster):
     column = read.column(None)
     assert (read.platform, column.title, column.maximum) == ("Moodle", "Grade", 20)
     filled = read.filled(column, dict(zip(read.students, (20, 10 / 3), strict=True))).decode()
-    assert filled == MOODLE.replace("Submitted,,", "Submitted,20,").replace("ion,,", "ion,3.33,")
+    assert filled == (
+        "Identifier,Full name,Email address,Grade,Last modified (grade)\n"
+        "Participant 17,Ana Peña,ana@example.org,20,-\n"
+        "Participant 18,Bo Li,bo@example.org,3.33,-\n"
+    )
+
+
+@pytest.mark.parametrize("date", ["Montag, 1. Juni 2026, 09:00", "2026年 06月 1日 09:00", "1.6.26"])
+def test_a_translated_worksheet_keeps_the_date_that_moodle_requires(roster, date):
+    read = roster(
+        "ID,Name,Status,Note,Max,Änderbar,Abgabe,Text,Bewertet,Kommentar\n"
+        f'T1,Ana Peña,Abgegeben,,10,Ja,"{date}",Hallo,-,Gut\n'
+        f'T2,Bo Li,Abgegeben,9,10,Ja,"{date}",,"{date}",\n'
+        "T3,Cy Roy,Keine Abgabe,,10,Ja,-,,-,\n"
+    )
+    assert rows(read.filled(read.column("Note"), {read.students[0]: 7}).decode()) == [
+        ["ID", "Name", "Note", "Bewertet"],
+        ["T1", "Ana Peña", "7", "-"],
+        ["T3", "Cy Roy", "", "-"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("title", "status", "late"),
+    [
+        ("Status", "2 days 3 hours late", True),
+        ("Status", "Submitted for grading - 5 mins 1 sec late - Graded", True),
+        ("Status", "Zur Bewertung abgegeben - 2 Tage 3 Stunden später", True),
+        ("Estado", "Submetido - '2 dias' atrasado", True),
+        ("ステータス", "評定のため提出済み - 2日3時間遅延", True),
+        ("Статус", "Ответы для оценки - Срок закончился 2 дн. назад", True),
+        ("Status", "Submitted for grading - Graded", False),
+        ("Status", "Submitted - Extension granted until: Monday, 1 June 2026, 9:00 AM", False),
+        ("Statut", "Remis - Prolongation : 1 juin 2026 - 09 h 00", False),
+    ],
+)
+def test_late_work_is_read_from_moodles_status_in_any_language(roster, title, status, late):
+    read = roster(f'ID,Name,{title},G,Note,Max\nT1,Bo Li,"{status}",Lab - Team 2,,10\n')
+    assert read.students[0].late is late
 
 
 def test_moodles_columns_may_be_moved_or_deleted(roster):
@@ -88,7 +130,7 @@ def test_moodles_columns_may_be_moved_or_deleted(roster):
 
 def test_one_cell_that_looks_like_a_decimal_comma_does_not_change_the_marks(roster):
     read = roster(CANVAS.replace("A, B, and C", "1,2"))
-    assert b"7.50,4.5," in read.filled(read.column("Week 1"), {read.students[0]: 4.5})
+    assert b"ana,A,4.5\n" in read.filled(read.column("Week 1"), {read.students[0]: 4.5})
 
 
 def test_moodle_in_another_language_takes_the_columns_name(roster):
@@ -97,7 +139,7 @@ def test_moodle_in_another_language_takes_the_columns_name(roster):
         read.column(None)
     column = read.column("Bewertung")
     assert (read.students[0].id, column.maximum) == (17, 20)
-    assert 'Abgegeben,"2,5","20,00"' in read.filled(column, {read.students[0]: 2.5}).decode()
+    assert 'Ana Peña,"2,5"\n' in read.filled(column, {read.students[0]: 2.5}).decode()
 
 
 @pytest.mark.parametrize(("text", "name"), [(CANVAS, "Week 1 (501)"), (MOODLE, None)])
@@ -113,7 +155,7 @@ def test_canvas_may_split_the_name_and_a_spreadsheet_may_drop_empty_cells(roster
     read = roster("LastName,FirstName,ID,Section,Week 1 (5)\n\nLi,Bo,102,A\n,,,,\n")
     column = read.column(None)
     assert (read.students[0].name, column.maximum) == ("Li, Bo", None)
-    assert rows(read.filled(column, {read.students[0]: 3}).decode())[2][3:] == ["A", "3"]
+    assert rows(read.filled(column, {read.students[0]: 3}).decode())[1][3:] == ["A", "3"]
 
 
 @pytest.mark.parametrize(
@@ -123,6 +165,7 @@ def test_canvas_may_split_the_name_and_a_spreadsheet_may_drop_empty_cells(roster
         ("name,mark\nAna,3\n", None, "is not a Canvas gradebook"),
         (CANVAS.encode("cp1252"), None, "Save it as CSV UTF-8"),
         (CANVAS.replace(",102,", ",1.02E+2,"), None, "row 5: the ID of Li, Bo is '1.02E"),
+        (CANVAS.replace(",102,", ",101,"), None, "row 5: the ID 101 is also in row 4"),
         (CANVAS.replace('"Li, Bo"', "Li, Bo"), None, "row 5: it has more cells"),
         (CANVAS.replace('"Roy, Cy"', '"Roy, Cy'), None, "is not CSV"),
         (CANVAS, None, r'one of: "Quiz \(500\)", "Week 1 \(501\)"\.'),
@@ -156,36 +199,3 @@ def test_a_file_that_cannot_be_filled_is_refused_with_the_cause(roster, content,
 def test_the_sender_is_read_from_the_platforms_name(path, expected):
     sender = sender_of(path)
     assert (sender and (sender.platform, sender.id, sender.late)) == expected
-
-
-@pytest.mark.parametrize(
-    ("path", "page"),
-    [
-        ("libo_LATE_102_8_a.ipynb", "libo_102_8_feedback.html"),
-        ("2024_102_8_a.ipynb", "102_8_feedback.html"),
-        ("A <b>_17_assignsubmission_file/a", "A-b_17_assignsubmission_file_feedback.html"),
-    ],
-)
-def test_feedback_is_named_for_the_platforms_bulk_upload(path, page):
-    assert feedback_name(sender_of(path)) == page
-
-
-@pytest.mark.parametrize(
-    ("text", "path", "students"),
-    [
-        (CANVAS, "renamed_102_8_a.ipynb", [102]),
-        (CANVAS, "libo_999_8_a.ipynb", [None]),
-        (CANVAS, "Bo Li_102_assignsubmission_file/a.ipynb", [None]),
-        (CANVAS, "101.ipynb", [101]),
-        (CANVAS, "cy/a.ipynb", [103]),
-        (CANVAS, "a.ipynb", [None]),
-        (MOODLE, "Ana Pen\u0303a/a.ipynb", [17]),
-        (GROUPS, "Team A_3_assignsubmission_file/a.ipynb", [1, 2]),
-        (GROUPS, "Team A-Bo Li_2_assignsubmission_file_/a.ipynb", [2]),
-        (GROUPS, "Team C_3_assignsubmission_file/a.ipynb", [None]),
-    ],
-)
-def test_a_submission_goes_to_its_students_or_to_nobody(roster, text, path, students):
-    submission = Submission(path, path.partition("/")[0], sender_of(path))
-    work = work_by_student([submission], roster(text))
-    assert [each.student and each.student.id for each in work if each.submissions] == students

@@ -14,11 +14,12 @@ from gradblame.cli.options import Exit
 from gradblame.cli.terminal import Terminal
 from gradblame.model.errors import GradblameError
 from gradblame.storage.files import check_writable, write_file
-from gradblame.text import count, one_line
+from gradblame.text import one_line
 
 if TYPE_CHECKING:
     from gradblame.course.grading.classroom import Classroom
     from gradblame.course.grading.marks import ExerciseMark
+    from gradblame.course.grading.roster import GradeColumn, Roster
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--gradebook",
         type=options.report_path,
         metavar="F",
-        help="save the roster with the marks filled in, ready to import",
+        help="save the marks in a file that is ready to import",
     )
     parser.add_argument("--column", metavar="NAME", help="the roster's column for the marks")
     parser.add_argument("--feedback", type=Path, metavar="DIR", help="write each student a page")
@@ -53,17 +54,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from gradblame.course.catalog import all_sheets
     from gradblame.course.grading import marks
-    from gradblame.course.grading.classroom import Classroom, gradebook
+    from gradblame.course.grading.classroom import Classroom
+    from gradblame.course.grading.gradebook import gradebook
     from gradblame.course.grading.roster import Roster
 
     if args.gradebook and not args.roster:
-        raise GradblameError("--gradebook needs --roster: it is that file with the marks in it.")
-    if args.column and not args.gradebook:
-        raise GradblameError("--column needs --gradebook, which names the file to save.")
+        raise GradblameError("--gradebook needs --roster, which names the students.")
+    if args.column and not args.roster:
+        raise GradblameError("--column needs --roster, which has that column.")
     options.check_outputs([args.csv, args.gradebook], [*args.paths, *args.sheet, args.roster])
     roster = Roster(args.roster) if args.roster else None
-    column = roster.column(args.column) if roster and args.gradebook else None
-    classroom = Classroom(args.paths, all_sheets(args.sheet), args.only, roster)
+    column = _column(roster, args) if roster else None
+    classroom = Classroom(args.paths, all_sheets(args.sheet), args.only, roster, column)
     if args.feedback:
         _make_folder(args.feedback)
     out = Terminal(sys.stdout)
@@ -73,17 +75,26 @@ def run(args: argparse.Namespace) -> int:
     grades = classroom.grades(rows)
     out.say("\n".join(map(one_line, classroom.report(grades))))
     out.say(marks.summary(rows))
-    if roster and column:
-        data, note = gradebook(roster, column, grades)
+    if roster and column and args.gradebook:
+        data, lines = gradebook(roster, column, grades)
         write_file(args.gradebook, data)
-        out.say(one_line(f"{note} Import {args.gradebook.name}."))
-    known = [each for each in grades if not classroom.is_unmatched(each)]
+        out.say("\n".join(map(one_line, [*lines, f"Import {args.gradebook.name}."])))
     if args.feedback:
-        from gradblame.course.grading.feedback_pages import write_pages
+        from gradblame.course.grading.feedback_folder import write_pages
 
-        pages = count(write_pages(known, args.feedback), "feedback page")
-        out.say(f"Wrote {pages} to {args.feedback}.")
-    return Exit.OK if known == grades and all(row.passed for row in rows) else Exit.FAULT
+        out.say("\n".join(map(one_line, write_pages(classroom.feedback(rows), args.feedback))))
+    matched = not any(map(classroom.is_unmatched, grades))
+    return Exit.OK if matched and all(row.passed for row in rows) else Exit.FAULT
+
+
+def _column(roster: Roster, args: argparse.Namespace) -> GradeColumn | None:
+    """Return the column for the marks. Without a gradebook, it only says who is excused."""
+    try:
+        return roster.column(args.column)
+    except GradblameError:
+        if args.gradebook or args.column:
+            raise
+        return None
 
 
 def _mark_all(classroom: Classroom, args: argparse.Namespace, out: Terminal) -> list[ExerciseMark]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import mode
 
 from gradblame.course.catalog import SheetSource, course_sheets, exercises_named
 from gradblame.course.grading.marks import ExerciseMark
@@ -33,6 +34,7 @@ class Classroom:
         sheets: Sequence[SheetSource],
         only: Sequence[str],
         roster: Roster | None,
+        column: GradeColumn | None = None,
     ) -> None:
         self._roster = roster
         chosen = exercises_named(only, sheets)
@@ -40,12 +42,7 @@ class Classroom:
         self.notes: list[str] = []
         """What the instructor should know before the marks."""
         if roster:
-            work = [each for each in work_by_student(found, roster) if each.student]
-            if not any(each.submissions for each in work):
-                raise GradblameError(
-                    f"No submission matches a student of this {roster.platform} roster. The first "
-                    f"is called {found[0].name}. Are both files from the same assignment?"
-                )
+            work = _enrolled(work_by_student(found, roster), roster)
             if not chosen:
                 private = [sheet.name for sheet in sheets if sheet not in course_sheets()]
                 names = private or sheets_handed_in(work, sheets)
@@ -60,7 +57,7 @@ class Classroom:
             for each in sheet.exercises
             if not chosen or each.id in chosen
         }
-        self._work = work_by_student(found, roster)
+        self._work = work_by_student(found, roster, column)
         self.submissions = [each for each in found if each.answers or each.problem]
         self.notes += [
             f"Skipped {each.name}: it holds none of the exercises that were set."
@@ -72,24 +69,32 @@ class Classroom:
 
     def grades(self, marks: Sequence[ExerciseMark]) -> list[StudentGrade]:
         """Return a grade for each enrolled student, then for each other owner of a submission."""
-        grades = []
+        return [self._grade(work, marks) for work in self._work if work.student or _is_graded(work)]
+
+    def feedback(self, marks: Sequence[ExerciseMark]) -> list[StudentGrade]:
+        """Return what the pages show: the grade of each group, and of each other marked student."""
+        shown: list[StudentWork] = []
         for work in self._work:
-            answered = {name for each in work.submissions for name in each.answers}
-            exercises = [
-                each
-                for each in self.exercises.values()
-                if self._is_total_fixed or each.id in answered
-            ]
-            if work.student or _is_graded(work):
-                grades.append(grade_of(work, exercises, marks))
-        return grades
+            if work.gets_mark and (work.student if self._roster else _is_graded(work)):
+                if work.group and work.group not in shown:
+                    shown.append(work.group)
+                if not work.group or work.submissions != work.group.submissions:
+                    shown.append(work)
+        return [self._grade(work, marks) for work in shown]
+
+    def _grade(self, work: StudentWork, marks: Sequence[ExerciseMark]) -> StudentGrade:
+        answered = {name for each in work.submissions for name in each.answers}
+        exercises = [
+            each for each in self.exercises.values() if self._is_total_fixed or each.id in answered
+        ]
+        return grade_of(work, exercises, marks)
 
     def absent(self) -> list[ExerciseMark]:
-        """Return a failed row for each enrolled student who has no other row."""
+        """Return a failed row for each enrolled student who has no other row and is not excused."""
         return [
             ExerciseMark(f"{work.name} ({work.student.id})", "", False, work.problems[0])
             for work in self._work
-            if work.student and not _is_graded(work)
+            if work.student and not (_is_graded(work) or work.is_excused)
         ]
 
     def is_unmatched(self, grade: StudentGrade) -> bool:
@@ -99,40 +104,53 @@ class Classroom:
     def report(self, grades: Sequence[StudentGrade]) -> Iterator[str]:
         """Yield the lines that give each student's points, and name the work of unknown owners."""
         known = [each for each in grades if not self.is_unmatched(each)]
-        if self._roster or any(each.work.sender or each.work.submissions[1:] for each in known):
+        if self._roster or any(each.work.senders or each.work.submissions[1:] for each in known):
             yield from ("", "Points by student:")
-            yield from (f"  {each.work.name}: {each.score}{_remarks(each.work)}" for each in known)
+            yield from (f"  {each.work.name}: {_result(each)}" for each in known)
         if unmatched := [each for each in grades if self.is_unmatched(each)]:
             yield from ("", "These match nobody on the roster, and are not in the gradebook:")
             for each in unmatched:
-                yield f"  {listed(one.name for one in each.work.submissions)}: {each.score}"
+                names = listed(one.name for one in each.work.submissions)
+                yield f"  {names}: {each.score}  {each.work.doubt}".rstrip()
             yield "To count one, name it after the student's ID, as in 101.ipynb, and grade again."
 
 
-def gradebook(
-    roster: Roster, column: GradeColumn, grades: Sequence[StudentGrade]
-) -> tuple[bytes, str]:
-    """Return the filled roster and a note on it. Marks are scaled to the column's maximum."""
-    total = grades[0].total
-    scale = column.maximum / total if column.maximum and total else 1.0
-    marks = {each.work.student: each.points * scale for each in grades if each.work.student}
-    note = f'Filled "{column.title}" for {roster.platform}, out of {column.maximum or total:g}.'
-    if scale != 1:
-        note += f" The exercises' {total:g} points were scaled to that."
-    if kept := [each.name for each in marks if not roster.takes_mark(each, column)]:
-        note += f" Left as excused or not assigned: {'; '.join(kept)}."
-    return roster.filled(column, marks), note
+def _enrolled(work: Sequence[StudentWork], roster: Roster) -> list[StudentWork]:
+    """Return the work of the roster's students. Raise if the files do not belong together."""
+    enrolled = [each for each in work if each.student and each.submissions]
+    if not enrolled:
+        first = next(each for each in work if each.submissions)
+        raise GradblameError(
+            f"No submission matches a student of this {roster.platform} roster. The first is "
+            f"called {first.submissions[0].name}. "
+            + (first.doubt or "Are both files from the same assignment?")
+        )
+    known = [each for each in enrolled if any(one.answers for one in each.submissions)]
+    unknown = [
+        min(names)
+        for each in enrolled
+        if each not in known and (names := [one.unknown for one in each.submissions if one.unknown])
+    ]
+    if len(unknown) > len(known):
+        raise GradblameError(
+            f"Most answers are to exercises on no known sheet, such as {mode(unknown)}. "
+            "Name the file of your private sheet with --sheet."
+        )
+    return enrolled
 
 
 def _is_graded(work: StudentWork) -> bool:
     return any(each.answers or each.problem for each in work.submissions)
 
 
-def _remarks(work: StudentWork) -> str:
+def _result(grade: StudentGrade) -> str:
+    work = grade.work
+    if work.is_excused:
+        return "no mark.  Excused, or not given this assignment."
     copied = any(each.is_solutions and each.answers for each in work.submissions)
     remarks = [
         "Late." if work.is_late else "",
         "Handed in a copy of the solutions." if copied else "",
         *work.problems,
     ]
-    return "".join(f"  {remark}" for remark in remarks if remark)
+    return "  ".join(filter(None, [grade.score if work.gets_mark else "no mark.", *remarks]))

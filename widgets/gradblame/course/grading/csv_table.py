@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,15 +46,10 @@ class CsvTable:
         """Return a cell without its outer spaces. A spreadsheet may drop a row's last cells."""
         return "".join(self.rows[row][column : column + 1]).strip()
 
-    def with_column(self, column: int, values: Mapping[int, str]) -> bytes:
-        """Return the file with new values in some rows of one column."""
+    def written(self, rows: Iterable[Sequence[str]]) -> bytes:
+        """Return other rows as a file of this form."""
         text = io.StringIO()
-        writer = csv.writer(text, delimiter=self.delimiter, lineterminator=self.line_end)
-        for number, row in enumerate(self.rows):
-            if number in values:
-                before = (row + [""] * column)[:column]
-                row = [*before, values[number], *row[column + 1 :]]
-            writer.writerow(row)
+        csv.writer(text, delimiter=self.delimiter, lineterminator=self.line_end).writerows(rows)
         return (self.bom + text.getvalue()).encode()
 
     def error(self, row: int, problem: str) -> GradblameError:

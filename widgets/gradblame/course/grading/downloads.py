@@ -17,6 +17,7 @@ from typing import IO
 
 from msgspec import Struct
 
+from gradblame.course.grading.stamps import is_unchanged_page
 from gradblame.model.errors import GradblameError
 from gradblame.source.notebook import LIMIT_MB
 from gradblame.storage.files import MEGABYTE, read_file
@@ -76,6 +77,8 @@ def _folder(root: Path) -> Iterator[HandedIn]:
                 for each in _folder(link):  # deeper links are not followed: they may form a loop
                     yield HandedIn(f"{name}/{each.path}", each.notebook, each.problem)
         for path in filter(Path.is_file, paths):
+            if path.stem.endswith("_feedback") and is_unchanged_page(path):
+                continue  # it is named like a submission
             name = path.relative_to(root).as_posix()
             try:
                 with path.open("rb") as file:
@@ -101,7 +104,7 @@ def _zip(source: Path | io.BytesIO, called: str, prefix: str, limit_mb: int) -> 
                 f"{ZIP_LIMIT_FILES:,} files. If you trust it, unpack it and name the folder."
             )
         for entry in entries:
-            parts = [part for part in re.split(r"[/\\]", entry.filename) if part.strip(".")]
+            parts = [part for part in re.split(r"[/\\]", _name_of(entry)) if part.strip(".")]
             if not parts or any(map(_is_hidden, parts)):
                 continue
             name = prefix + "/".join(parts)
@@ -117,6 +120,16 @@ def _zip(source: Path | io.BytesIO, called: str, prefix: str, limit_mb: int) -> 
                         yield _file(file, name)
             except _ZIP_ERRORS as error:
                 yield HandedIn(name, problem=f"The file cannot be unpacked: {error}.")
+
+
+def _name_of(entry: zipfile.ZipInfo) -> str:
+    """Return an entry's name. macOS writes it in UTF-8, without the flag that says so."""
+    try:
+        return (
+            entry.filename if entry.flag_bits & 0x800 else entry.filename.encode("cp437").decode()
+        )
+    except UnicodeError:
+        return entry.filename
 
 
 def _inner_zip(source: Path | io.BytesIO, name: str, limit_mb: int) -> Iterator[HandedIn]:

@@ -1,8 +1,7 @@
-"""Writes one feedback page for each student. A page needs no network and runs no script."""
+"""Makes the feedback page of a student or a group. It needs no network and runs no script."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -18,7 +17,6 @@ from gradblame.course.saved_notebooks import answer_cell
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
 from gradblame.model.finding import Label
-from gradblame.storage.files import write_file
 from gradblame.text import printable
 from gradblame.view.render.export import without_home
 from gradblame.view.render.picture import picture_html
@@ -36,18 +34,6 @@ class AnswerView:
     picture: Markup | None = None
     notes: tuple[str, ...] = ()
     """What to do about the student's own fault, which need not be the starter's."""
-
-
-def write_pages(grades: Iterable[StudentGrade], folder: Path) -> int:
-    """Write a page for each grade, and return how many."""
-    taken: set[str] = set()
-    for grade in grades:
-        name = grade.work.page_name
-        while name.casefold() in taken:  # "Ana B" and "Ana-B" are two students
-            name = name.removesuffix(".html") + "+.html"
-        taken.add(name.casefold())
-        write_file(folder / name, page_of(grade).encode(errors="replace"))
-    return len(taken)
 
 
 def page_of(grade: StudentGrade) -> str:

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from gradblame.course.catalog import Exercise
 from gradblame.course.check import Checker, CheckResult
-from gradblame.course.grading.marks import ExerciseMark
+from gradblame.course.grading.marks import ExerciseMark, is_starter
 from gradblame.course.grading.submissions import Submission
 from gradblame.course.saved_notebooks import MAGIC
 from gradblame.trial.resources import cores
@@ -45,13 +45,11 @@ def _mark(
     if not results:
         reason = f"No cell starts with %%{MAGIC} {exercise.id}."
         return ExerciseMark(submission.name, exercise.id, False, reason)
-
-    def untouched(program: str) -> bool:
-        return program.strip() == exercise.starter.strip()
-
-    best = min(results, key=lambda each: (results[each].status != "passed", untouched(each), each))
+    best = min(
+        results, key=lambda one: (results[one].status != "passed", is_starter(exercise, one), one)
+    )
     passed = results[best].status == "passed"
-    unchanged = "The starter is unchanged." if untouched(best) and not passed else ""
+    unchanged = "The starter is unchanged." if is_starter(exercise, best) and not passed else ""
     sentences = [
         unchanged,
         results[best].reason,

@@ -10,6 +10,7 @@ from textwrap import shorten
 
 from msgspec import Struct
 
+from gradblame.course.catalog import Exercise
 from gradblame.course.check import CheckResult
 from gradblame.text import printable
 
@@ -31,6 +32,11 @@ class ExerciseMark(Struct, frozen=True):
     """None if there was no answer to check."""
     mistake: str = ""
     """A shorter reason, which is equal for answers that fail in the same way."""
+
+
+def is_starter(exercise: Exercise, program: str) -> bool:
+    """Whether the student left the exercise's cell as it was handed out."""
+    return program.strip() == exercise.starter.strip()
 
 
 def to_csv(marks: Iterable[ExerciseMark]) -> bytes:

@@ -1,4 +1,4 @@
-"""Reads a Canvas gradebook or a Moodle grading worksheet, and writes it again with the marks.
+"""Reads a Canvas gradebook or a Moodle grading worksheet, and writes the file to import.
 
 The formats are those of Canvas's lib/gradebook_exporter.rb and of Moodle's
 mod/assign/feedback/offline/importgradeslib.php.
@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from statistics import mode
 
@@ -19,6 +21,10 @@ from gradblame.model.errors import GradblameError
 
 _CANVAS_ASSIGNMENT = re.compile(r"(?P<title>.*\S)\s*\(\d+\)", re.DOTALL)
 _CANVAS_LOGINS = ("sis user id", "sis login id")
+_CANVAS_IDENTITY = (
+    *("student", "lastname", "firstname", "id", *_CANVAS_LOGINS),
+    *("integration id", "root account", "section"),
+)
 _CANVAS_NO_MARK = ("ex", "n/a")
 """The student is excused, or was not given the assignment."""
 _PARTICIPANT = re.compile(r"\D+(\d+)")
@@ -26,6 +32,11 @@ _PARTICIPANT = re.compile(r"\D+(\d+)")
 _NUMBER = re.compile(r"\d+([.,](\d{1,2}|\d{4,}))?")
 """Three digits after the separator are refused: 1.000 may be one, or one thousand."""
 _DECIMAL = re.compile(r"\d+([.,])\d{1,2}")
+_LOGIN = re.compile(r"\S+@\S+|\d{5,}")
+"""An email address, or the number that the school gave the student."""
+_DATE = re.compile(r"\d{4}.*\d[:.]\d\d|\d[:.]\d\d.*\d{4}|\d+[./-]\d+[./-]\d+")
+_DURATION = re.compile(r"\d(\s+[^\W\d]|[^\W\d\x00-\x7f])")
+"""A number and its unit in any language, as in "2 days" or "2日"."""
 
 
 class Student(Struct, frozen=True):
@@ -36,8 +47,11 @@ class Student(Struct, frozen=True):
     name: str
     logins: tuple[str, ...] = ()
     """Other values that identify the student: a login, an email address."""
-    group: str = ""
-    """For a Moodle assignment that is handed in by groups."""
+    alias: str = ""
+    """What Moodle calls the student in an anonymous download."""
+    details: tuple[str, ...] = ()
+    """The cells of a Moodle worksheet that may name the student's group."""
+    late: bool = False
 
 
 class GradeColumn(Struct, frozen=True):
@@ -60,7 +74,8 @@ class Roster:
         filled = [number for number, row in enumerate(table.rows) if "".join(row).strip()]
         if len(filled) < 2:
             raise GradblameError(f"{path} lists no student.")
-        self._titles = [title.strip() for title in table.rows[filled[0]]]
+        self._header, self._body = filled[0], filled[1:]
+        self._titles = [title.strip() for title in table.rows[self._header]]
         self._keys = [_key(title) for title in self._titles]
         self._maximum_row: int | None = None
         participant = table.cell(filled[1], self._index("identifier", 0))
@@ -80,6 +95,10 @@ class Roster:
         self.students = [student for row in filled[1:] if (student := read_row(row))]
         if not self.students:
             raise GradblameError(f"{path} lists no student.")
+        first_rows: dict[int, int] = {}
+        for each in self.students:
+            if (first := first_rows.setdefault(each.id, each.row)) != each.row:
+                raise table.error(each.row, f"the ID {each.id} is also in row {first + 1}.")
 
     def column(self, name: str | None) -> GradeColumn:
         """Return the column with this title. Without a name, there must be only one choice."""
@@ -98,20 +117,57 @@ class Roster:
             raise GradblameError(f"{self._table.path} {problem} {advice}")
         return GradeColumn(found[0], self._titles[found[0]], self._maximum(found[0]))
 
-    def takes_mark(self, student: Student, column: GradeColumn) -> bool:
-        """Whether the student's cell may be filled."""
-        return self._table.cell(student.row, column.index).lower() not in _CANVAS_NO_MARK
+    def mark(self, student: Student, column: GradeColumn) -> str:
+        """Return what the student's cell holds now."""
+        return self._table.cell(student.row, column.index)
+
+    def is_excused(self, student: Student, column: GradeColumn) -> bool:
+        return self.mark(student, column).lower() in _CANVAS_NO_MARK
 
     def filled(self, column: GradeColumn, marks: Mapping[Student, float]) -> bytes:
-        """Return the file with the marks in one column, and every other cell as it was."""
-        decimals = (_DECIMAL.fullmatch(cell) for row in self._table.rows for cell in row)
+        """Return the file to import: who each student is, and the new marks.
+
+        The platform takes every cell as the newest value, so any other cell would undo what was
+        changed since the export. In Canvas even an empty cell does, for the student's whole group.
+        """
+        table = self._table
+        decimals = (_DECIMAL.fullmatch(cell) for row in table.rows for cell in row)
         separator = mode([found[1] for found in decimals if found] or ["."])
         values = {
             student.row: f"{mark:.2f}".rstrip("0").rstrip(".").replace(".", separator)
             for student, mark in marks.items()
-            if self.takes_mark(student, column)
         }
-        return self._table.with_column(column.index, values)
+        left_out = {
+            each.row
+            for each in self.students
+            if each not in marks and (self.platform == "Canvas" or self.mark(each, column))
+        }
+        kept = sorted({column.index, *self._identity_columns(column)})
+        rows = []
+        for row in (self._header, *self._body):
+            if row not in left_out:
+                cells = table.rows[row] + [""] * len(self._keys)
+                cells[column.index] = values.get(row, cells[column.index])
+                rows.append([cells[index] for index in kept])
+        return table.written(rows)
+
+    def _identity_columns(self, column: GradeColumn) -> list[int]:
+        """Return the columns that say who a student is, and those that the import requires."""
+        if self.platform == "Canvas":
+            return [index for index, key in enumerate(self._keys) if key in _CANVAS_IDENTITY]
+        columns = range(len(self._keys))
+        logins = [i for i in columns[: column.index] if any(map(_LOGIN.fullmatch, self._cells(i)))]
+        dates = [
+            index
+            for index in columns[column.index + 1 :]
+            if all(cell.strip("'") == "-" or _DATE.search(cell) for cell in self._cells(index))
+        ]
+        # Moodle requires the date of the last mark. Only comments come after it.
+        modified = self._index("last modified (grade)", max(dates, default=column.index))
+        return [self._index("identifier", 0), self._name_column, *logins, modified]
+
+    def _cells(self, column: int) -> list[str]:
+        return [self._table.cell(row, column) for row in self._body]
 
     def _index(self, key: str, usual: int) -> int:
         """Return the column with this English title, or else its usual place in any language."""
@@ -135,11 +191,31 @@ class Roster:
         if not (found := _PARTICIPANT.fullmatch(first)):
             raise table.error(row, f"it starts with {first!r}, not with a participant's number.")
         cells = [table.cell(row, index) for index in range(len(self._keys))]
-        is_anonymous = "identifier" in self._keys and "full name" not in self._keys
-        name = first if is_anonymous else cells[self._index("full name", 1)]
-        group = cells[self._keys.index("group")] if "group" in self._keys else ""
-        logins = tuple(cell for cell in cells if re.fullmatch(r"\S+@\S+", cell))
-        return Student(row, int(found[1]), name, logins, group)
+        logins = tuple(filter(_LOGIN.fullmatch, cells))
+        if "identifier" in self._keys:
+            details = [cell for cell, key in zip(cells, self._keys, strict=True) if key == "group"]
+        else:
+            details = cells[self._name_column + 1 : self._grade_column]
+        if "status" in self._keys:
+            statuses = [cells[self._keys.index("status")]]
+        else:
+            statuses = [cell.partition(" - ")[2] for cell in cells[1 : self._grade_column]]
+        late = any(map(_says_late, statuses))
+        name, alias = cells[self._name_column], first.removesuffix(found[1])
+        return Student(row, int(found[1]), name, logins, alias, tuple(details), late)
+
+    @cached_property
+    def _grade_column(self) -> int:
+        """Moodle's column for marks. Those about the student and the group come before it."""
+        return max(self._moodle_columns(), default=len(self._keys))
+
+    @cached_property
+    def _name_column(self) -> int:
+        """An anonymous worksheet has no names. Its second column is the status, which repeats."""
+        if "identifier" in self._keys:
+            return self._index("full name", self._keys.index("identifier"))
+        repeats = self._grade_column == 3 and 2 * len(set(self._cells(1))) < len(self._body)
+        return 0 if self._keys[1] == "status" or self._grade_column == 2 or repeats else 1
 
     def _canvas_columns(self) -> list[int]:
         """Return the assignments. Their titles end in a number, and totals are "(read only)"."""
@@ -155,8 +231,11 @@ class Roster:
         """Return "Grade". In another language, return the columns that a maximum may follow."""
         if "grade" in self._keys:
             return [] if "scale" in self._keys else [self._keys.index("grade")]
-        after = (self._table.cell(self.students[0].row, i + 1) for i in range(len(self._keys)))
-        return [i for i, cell in enumerate(after) if i > 1 and re.fullmatch(r"[\d.,]+", cell)]
+        return [
+            index
+            for index in range(2, len(self._keys))
+            if all(re.fullmatch(r"[\d.,]+", cell) for cell in self._cells(index + 1))
+        ]
 
     def _short_title(self, index: int) -> str:
         found = _CANVAS_ASSIGNMENT.fullmatch(self._titles[index])
@@ -173,6 +252,12 @@ class Roster:
             problem = f"the most points are given as {text!r}. Write them as 20 or 20.5."
             raise self._table.error(row, problem)
         return float(text.replace(",", ".")) or None
+
+
+def _says_late(status: str) -> bool:
+    """Whether a Moodle status gives a delay. The date of an extension may follow, and is none."""
+    parts = takewhile(lambda part: not re.search(r"\d{4}", part), status.split(" - "))
+    return any(map(_DURATION.search, parts))
 
 
 def _key(text: str) -> str:

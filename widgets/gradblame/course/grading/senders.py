@@ -12,17 +12,18 @@ Platform = Literal["Canvas", "Moodle"]
 
 # Canvas (lib/content_zipper.rb): NAME_[LATE_]USER_ATTACHMENT_FILE, or ..._USER_text.html.
 _CANVAS = re.compile(
-    r"(?P<name>.*?)_(?P<late>(?i:late)_)?(?P<id>\d{1,20})_(?:(?P<attachment>\d+)_.|(?:text|link)\.html)"
+    r"_(?P<late>(?i:late)_)?(?P<id>\d{1,20})_(?:(?P<attachment>\d+)_.|(?:text|link)\.html)"
 )
-# Moodle (mod/assign/classes/downloader.php): NAME_PARTICIPANT_assignsubmission_PLUGIN.
-_MOODLE = re.compile(r"(?P<name>.*?)_(?P<id>\d{1,20})_assignsubmission_")
+# Moodle (mod/assign/classes/downloader.php): NAME_NUMBER_assignsubmission_PLUGIN.
+_MOODLE = re.compile(r"(?P<name>.*?)(?:_(?P<id>\d{1,20}))?_assignsubmission_")
 
 
 class Sender(Struct, frozen=True):
-    """The student, or Moodle's group, that one part of a path names."""
+    """The student or the group that one part of a path names."""
 
     platform: Platform
-    id: int
+    id: int | None
+    """None for Moodle's default group, which holds the students who are in no other."""
     name: str
     path: str
     """The path up to and with that part."""
@@ -34,28 +35,24 @@ class Sender(Struct, frozen=True):
 def sender_of(path: str) -> Sender | None:
     """Return the sender that the outermost part in a platform's format names, if any."""
     parts = path.split("/")
-    # Canvas names files. A folder may have its format by chance, as "cs_2026_1_week" has.
-    files_first = sorted(
-        range(len(parts)), key=lambda index: not PurePosixPath(parts[index]).suffix
-    )
-    for index, part in enumerate(parts):
+    paths = ["/".join(parts[: index + 1]) for index in range(len(parts))]
+    for part, own in zip(parts, paths, strict=True):
         if found := _MOODLE.match(part):
-            return Sender("Moodle", int(found["id"]), found["name"], "/".join(parts[: index + 1]))
-    for index in files_first:
-        if found := _CANVAS.match(parts[index]):
-            own, late, number = "/".join(parts[: index + 1]), found["late"], found["attachment"]
-            return Sender("Canvas", int(found["id"]), found["name"], own, bool(late), number or "")
+            return Sender("Moodle", int(found["id"]) if found["id"] else None, found["name"], own)
+    # Canvas names files. A folder may have its format by chance, as "cs_2026_1_week" has.
+    for own in sorted(paths, key=lambda each: not PurePosixPath(each).suffix):
+        if found := _CANVAS.search(own.rpartition("/")[2]):
+            return _canvas_sender(found, own)
     return None
 
 
-def feedback_name(sender: Sender) -> str:
-    """Return a name for the sender's feedback that the platform's bulk upload recognises."""
-    if sender.platform == "Moodle":
-        return f"{safe_name(sender.name)}_{sender.id}_assignsubmission_file_feedback.html"
-    name = re.sub(r"\d", "", safe_name(sender.name))  # Canvas takes the first number for the user
-    return "_".join(filter(None, [name, str(sender.id), sender.attachment, "feedback.html"]))
+def readings(sender: Sender) -> list[Sender]:
+    """Return the ways to read a Canvas name. In team_1_101_7_a.ipynb, the user may be 1 or 101."""
+    part = sender.path.rpartition("/")[2]
+    found = _CANVAS.match(part, len(f"{sender.name}_{sender.id}"))
+    return [sender, _canvas_sender(found, sender.path)] if found else [sender]
 
 
-def safe_name(name: str) -> str:
-    """Return a name's letters and digits, joined by hyphens, for use in a file's name."""
-    return "-".join(re.findall(r"[^\W_]+", name))[:50] or "student"
+def _canvas_sender(found: re.Match[str], path: str) -> Sender:
+    name, attachment = found.string[: found.start()], found["attachment"] or ""
+    return Sender("Canvas", int(found["id"]), name, path, bool(found["late"]), attachment)

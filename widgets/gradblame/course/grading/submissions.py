@@ -30,12 +30,18 @@ class Submission(Struct, frozen=True):
     owner: str = ""
     """Equal for one student's files: the sender, else the top folder, else the file itself."""
     sender: Sender | None = None
+    source: str = ""
+    """The name of the folder or zip that was named, or of the folder around a single file."""
+    inside: str = ""
+    """Its path in there."""
     answers: dict[str, list[str]] = {}
     """For each exercise that it should answer, the programs given: none, if the cell is gone."""
     problem: str = ""
     """Why nothing in it can be checked. Empty, with no answers, for a lesson or another sheet."""
     is_solutions: bool = False
     """It is a copy of a solutions notebook."""
+    unknown: str = ""
+    """An exercise that it answers, if none of its exercises is on any sheet."""
 
     def only(self, exercises: Collection[str]) -> Submission:
         """Return the submission without its answers to other exercises."""
@@ -74,13 +80,15 @@ def read_submissions(paths: Sequence[Path], sheets: Sequence[SheetSource]) -> li
 
 def _named(given: Path, alone: bool) -> Iterator[tuple[HandedIn, Submission]]:
     """Yield each file, with a submission that has its name and its owner."""
+    place = given.resolve()
     for file in files_in(given):
         whole = f"{given.as_posix()}/{file.path}" if file.path else given.as_posix()
         name = file.path if alone and file.path else whole
         sender = sender_of(file.path) or sender_of(f"{given.name}/{file.path}")
         top_folder = name.removesuffix(file.path) + file.path.partition("/")[0]
-        owner = f"{sender.name}_{sender.id}" if sender else top_folder
-        yield file, Submission(name, owner, sender)
+        owner = f"{sender.name}_{sender.id or 0}" if sender else top_folder
+        source = (place if file.path else place.parent).name.removesuffix(".zip")
+        yield file, Submission(name, owner, sender, source, file.path or given.name)
 
 
 def _wraps(entry: Submission, names: Sequence[str]) -> bool:
@@ -115,11 +123,10 @@ def _with_answers(submission: Submission, data: bytes, sheets: Sequence[SheetSou
         return structs.replace(submission, answers=given, is_solutions=is_solutions(notebook))
     if answers:
         problem = f"There is no exercise called {min(answers)}. A private one needs --sheet."
-    elif submission.name.endswith(_lessons()):  # a learner may hand in the whole course
-        problem = ""
-    else:
-        problem = f"No cell starts with %%{MAGIC}."
-    return structs.replace(submission, problem=problem)
+        return structs.replace(submission, problem=problem, unknown=min(answers))
+    if submission.name.endswith(_lessons()):  # a learner may hand in the whole course
+        return submission
+    return structs.replace(submission, problem=f"No cell starts with %%{MAGIC}.")
 
 
 def _expected(
