@@ -8,11 +8,12 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from textwrap import shorten
 
 from msgspec import structs
 
 from gradblame.api import Report
-from gradblame.api.watching import drop_note, explains, is_clean_exit
+from gradblame.api.watching import drop_note, explain_error, explains, is_clean_exit
 from gradblame.cli import options, ranks
 from gradblame.cli.children import Children
 from gradblame.cli.options import Exit
@@ -24,6 +25,7 @@ from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
 from gradblame.source import Program, run_program
 from gradblame.source.running import skipped_note
+from gradblame.source.thread_errors import ThreadErrors
 from gradblame.view.printed.findings import diagnosis_text
 
 
@@ -42,11 +44,12 @@ def run(args: argparse.Namespace) -> int:
     json, html = (ranks.own_path(path, rank) for path in (args.json, args.html))
     options.check_outputs([json, html], [program.target])
     options.warn_of_misplaced_options(program, args, terminal)
+    threads = ThreadErrors()
     children = Children(partial(_deliver_for_child, json, html))
     with ranks.outlast_launcher(rank) as program_ended:
         with children:
             diagnosis, error = _watch(program, program_ended)
-        diagnosis = _with_children(diagnosis, children)
+        diagnosis = _with_threads(_with_children(diagnosis, children), threads.so_far())
         failed = _show_ending(error, diagnosis, program, terminal)
         # A launcher's "No findings" would hide its ranks' reports, which stand above it.
         is_launcher = children.reported and not (diagnosis.findings or diagnosis.backward_calls)
@@ -56,6 +59,11 @@ def run(args: argparse.Namespace) -> int:
         _save(diagnosis, json, html)
     if isinstance(error, KeyboardInterrupt):
         return Exit.INTERRUPTED
+    known = threads.so_far()
+    threads.wait_for_threads()
+    for late in [one for one in threads.so_far() if one not in known][:1]:
+        terminal.say(f"gradblame: that report came too early. {_thread_note(late)}")
+    failed = failed or bool(threads.so_far())
     faulty = diagnosis.findings or any(children.reported.values())
     return Exit.FAULT if faulty else Exit.ERROR if failed or diagnosis.own_fault else Exit.OK
 
@@ -79,6 +87,22 @@ def _with_children(diagnosis: Diagnosis, children: Children) -> Diagnosis:
         for rank, faulty in children.reported.items()
     ]
     return structs.replace(diagnosis, notes=tuple(notes)).with_own_fault(children.own_fault)
+
+
+def _with_threads(diagnosis: Diagnosis, errors: list[BaseException]) -> Diagnosis:
+    """Say that a thread failed. Its traceback may hold a finding, which the watch could not see."""
+    if not errors:
+        return diagnosis
+    explained = (explain_error(error) for error in errors if "torch" in sys.modules)
+    found = next((one for one in explained if one and one.findings), diagnosis)
+    notes = (_thread_note(errors[0]), *diagnosis.notes)
+    shown = diagnosis if diagnosis.findings or diagnosis.own_fault else found
+    return structs.replace(shown, notes=notes, ended_early=shown.ended_early or not shown.findings)
+
+
+def _thread_note(error: BaseException) -> str:
+    summary = f"{type(error).__name__}: {error}".partition("\n")[0]
+    return f"A thread of the program failed with {shorten(summary, 160, placeholder='…')}"
 
 
 def _watch(program: Program, ended: Callable[[], None]) -> tuple[Diagnosis, BaseException | None]:
