@@ -142,15 +142,15 @@ def test_judge_hands_the_arguments_to_both_programs(tmp_path):
     assert (shown.status, shown.out.endswith(ran.out)) == (1, True)
 
 
-def test_shell_commands_need_allow_effects(tmp_path):
+def test_a_command_needs_consent_and_still_changes_no_file(tmp_path):
     start = "import os; os.system('echo ran > log')\n"
     write(tmp_path, {"a.py": start + FAULTY, "b.py": start + FIXED})
     refused = gradblame(tmp_path, "judge", "a.py", "b.py")
     assert (refused.status, refused.out.partition(":")[0]) == (1, "unchecked")
-    assert "--allow-effects" in refused.out
-    assert not (tmp_path / "log").exists()
-    allowed = gradblame(tmp_path, "judge", "--allow-effects", "a.py", "b.py")
+    assert "--allow-commands" in refused.out
+    allowed = gradblame(tmp_path, "judge", "--allow-commands", "a.py", "b.py")
     assert (allowed.status, allowed.out.partition(":")[0]) == (0, "verified")
+    assert not (tmp_path / "log").exists()
 
 
 def test_the_other_edits_get_one_line_each_unless_all_is_given(tmp_path):

@@ -112,3 +112,45 @@ def test_outside_a_repository(tmp_path):
     write(tmp_path, {"a.py": FAULTY})
     ran = gradblame(tmp_path, "judge", "--against", "HEAD", "a.py", LC_ALL="C")
     assert (ran.status, "not a git repository" in ran.err) == (2, True)
+
+
+def relink(folder, name, target):
+    (folder / name).unlink(missing_ok=True)
+    (folder / name).symlink_to(target)
+
+
+@pytest.mark.parametrize("isolation", ["", "python"])
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ("zero.json", "one.json", "changed"),
+        ("zero.json", "also-zero.json", "verified"),
+        (None, "one.json", "changed"),  # it was a plain file
+        ("one.json", None, "changed"),
+    ],
+)
+def test_a_changed_link_is_part_of_the_edit(tmp_path, isolation, old, new, verdict):
+    shifts = {"zero.json": 0, "also-zero.json": 0, "one.json": 1}
+    write(tmp_path, PROJECT | {name: json.dumps({"shift": n}) for name, n in shifts.items()})
+    if old:
+        relink(tmp_path, "config.json", old)
+    commit(tmp_path, {})
+    (tmp_path / "config.json").unlink()
+    relink(tmp_path, "config.json", new) if new else write(tmp_path, PROJECT)
+    write(tmp_path, MENDED)
+    status = execute(tmp_path, "git", "status", "--short").out
+    words = ("judge", "--against", "HEAD", "main.py", "1")
+    ran = gradblame(tmp_path, *words, GRADBLAME_ISOLATION=isolation)
+    assert ran.out.split(":")[0] == verdict, ran.out + ran.err
+    assert execute(tmp_path, "git", "status", "--short").out == status
+
+
+def test_a_changed_link_to_code_gets_no_verdict(tmp_path):
+    write(tmp_path, PROJECT | {"two.py": "factor = 2\n", "three.py": "factor = 3\n"})
+    relink(tmp_path, "scaling.py", "two.py")
+    commit(tmp_path, {})
+    relink(tmp_path, "scaling.py", "three.py")
+    write(tmp_path, MENDED)
+    ran = gradblame(tmp_path, "judge", "--against", "HEAD", "main.py", "1")
+    assert (ran.status, ran.out.split(":")[0]) == (1, "unchecked")
+    assert "scaling.py" in ran.out

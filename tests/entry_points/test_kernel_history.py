@@ -3,6 +3,7 @@
 import pytest
 
 from support.command import write
+from support.server import listening
 
 IMPORTS = (
     "import os, time, torch\nfrom torch import nn\nx, y = torch.randn(8, 4), torch.randn(8, 1)"
@@ -162,10 +163,17 @@ def test_consent_is_given_where_the_user_is(run):
         run(cell)
     refused = flat(run(MEND % ""))
     assert refused.startswith("unchecked: ")
-    assert "pass `allow_effects=True` to `judge`" in refused
-    assert run(MEND % ", allow_effects=True").text.startswith("verified: ")
-    assert "`%gradblame --rerun --allow-effects`" in run("%gradblame --rerun").text
-    assert run("%gradblame --rerun --allow-effects").text.startswith("overwritten: ")
+    assert "pass `allow_commands=True` to `judge`" in refused
+    assert run(MEND % ", allow_commands=True").text.startswith("verified: ")
+    assert "`%gradblame --rerun --allow-commands`" in run("%gradblame --rerun").text
+    assert run("%gradblame --rerun --allow-commands").text.startswith("overwritten: ")
+    with listening() as server:
+        run(f"%%gradblame --report report\n{server.upload}\n{TRAIN}")
+        assert "pass `allow_network=True` to `judge`" in flat(run(MEND % ""))
+        assert "`%gradblame --rerun --allow-network`" in run("%gradblame --rerun").text
+        assert len(server.received) == 1
+        assert run(MEND % ", allow_network=True").text.startswith("verified: ")
+        assert run("%gradblame --rerun --allow-network").text.startswith("overwritten: ")
 
 
 def test_a_fault_that_does_not_recur_is_not_called_healthy(run):

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from gradblame.cancelling import CancelToken
 from gradblame.source import load_program
@@ -120,8 +121,8 @@ data[:] = 5
 
 def test_an_exercise_may_have_lines_that_never_run():
     answer = edited(TRAINING, FIX) + "def unused():\n    return 1\n"
-    judge = Judge(program(TRAINING), PATIENT, whole_run=True)
-    assert judge.judge(program(answer)).verdict == "verified"
+    starter, answer = (replace(program(text), is_exercise=True) for text in (TRAINING, answer))
+    assert Judge(starter, PATIENT).judge(answer).verdict == "verified"
 
 
 @pytest.mark.parametrize(

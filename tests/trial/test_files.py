@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import pytest
 
 from gradblame.source import load_program
 from gradblame.trial import Judge, Limits, isolation_notice
-from gradblame.trial.worker.isolation.routes import usable_routes
 from support.command import python, write
 from support.trials import FIX, IMPORTS, PATIENT, TRAINING, edited, judged, program
 
@@ -33,16 +31,6 @@ def folder(tmp_path, monkeypatch):
     write(tmp_path / "project", FILES)
     monkeypatch.chdir(tmp_path / "project")
     return tmp_path / "project"
-
-
-@pytest.fixture(
-    params=["overlayfs", "landlock", "python"] if sys.platform == "linux" else ["python"]
-)
-def route(request, monkeypatch):
-    if request.param not in usable_routes({}):
-        pytest.skip(f"this system has no {request.param}")
-    monkeypatch.setenv("GRADBLAME_ISOLATION", request.param)
-    return request.param
 
 
 def state_of(folder):
@@ -158,6 +146,31 @@ with torch.profiler.profile() as profile:
     torch.ones(1)
 profile.export_chrome_trace("runs/log.txt")
 assert "traceEvents" in open("runs/log.txt").read()
+""",
+    "torch's rarer savers": """
+import warnings
+from torch.jit import mobile
+warnings.simplefilter("ignore")
+module = torch.jit.script(nn.Linear(1, 1))
+savers = [
+    torch.jit.trace(torch.sin, torch.ones(1)).save,
+    lambda path: module._c.save(filename=path),
+    module._save_for_lite_interpreter,
+    lambda path: torch.jit.save_jit_module_to_flatbuffer(module, path),
+    lambda path: torch._C._save_parameters({"a": torch.ones(1)}, path, False),
+    lambda path: torch._C.PyTorchFileWriter(path).write_end_of_file(),
+    lambda path: torch.distributed.FileStore(path + ".store").set("key", "value")
+        or Path(path).write_text("the store is a file of its own"),
+    lambda path: mobile._backport_for_mobile("runs/2", path, 7),
+]
+for number, save in enumerate(savers):
+    save(f"runs/{number}")
+    assert os.path.getsize(f"runs/{number}") > 8, number
+assert torch.jit.load("runs/1").bias == module.bias
+assert mobile._load_for_lite_interpreter("runs/2")(torch.zeros(1)) == module.bias
+observer = torch.profiler.ExecutionTraceObserver().register_callback("runs/trace.json")
+observer.unregister_callback()
+assert os.path.exists("runs/trace.json")
 """,
 }
 
@@ -297,10 +310,56 @@ def test_without_enforcement_the_user_is_told_and_a_library_needs_consent(route)
     text = "import safetensors.torch\n" + TRAINING
     refused = judged(text, FIX)
     assert (refused.verdict, refused.needs) == ("unchecked", "effects")
-    assert "loads `safetensors`" in refused.reason
+    assert "loads the compiled code of `safetensors`" in refused.reason
     assert judged(text, FIX, Limits(allow_effects=True)).verdict == "verified"
     optional = "try: import pyvips\nexcept ImportError: pass\n"
     assert judged(optional + TRAINING, FIX).verdict == "verified"
+
+
+@pytest.mark.parametrize("route", ["python"], indirect=True)
+@pytest.mark.parametrize(
+    "load",
+    [
+        "import ctypes; ctypes.CDLL(None).creat(b'data.csv', 0o644)",
+        "import zmq",  # compiled, and on no list
+        "try: import h5py\nexcept ImportError: pass",
+    ],
+)
+def test_without_enforcement_all_unknown_compiled_code_needs_consent(folder, route, load):
+    judgement = judged(f"{load}\n{TRAINING}", FIX, Limits(allow_commands=True, allow_network=True))
+    assert (judgement.verdict, judgement.needs) == ("unchecked", "effects")
+    assert (folder / "data.csv").read_text() == "1,2\n"
+
+
+@pytest.mark.parametrize("route", ["python"], indirect=True)
+def test_the_packages_of_the_course_need_no_consent(folder, route):
+    text = (
+        "import gymnasium, matplotlib.pyplot as plt, PIL.Image, torchviz, yaml\n"
+        "gymnasium.make('CartPole-v1').reset(); plt.plot([1]); plt.savefig('plot.png')\n"
+        "PIL.Image.open('plot.png').convert('RGB').save('plot.jpg')\n"
+    )
+    judgement = judged(text + TRAINING, FIX)
+    assert judgement.verdict == "verified", judgement.reason
+    assert not list(folder.glob("plot.*"))
+
+
+@pytest.mark.parametrize("route", ["python"], indirect=True)
+def test_a_harmless_package_goes_without_its_optional_library(route, tmp_path, monkeypatch):
+    package = "try: import pyarrow\nexcept ImportError: pass\ndef read(): import pyarrow"
+    write(tmp_path, {"site-packages/pandas.py": package})
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    judgement = judged("import pandas\n" + TRAINING, FIX)
+    assert judgement.verdict == "verified"
+    assert "The trial did not load the compiled code of `pyarrow`." in judgement.notes
+    judgement = judged("import pandas; pandas.read()\n" + TRAINING, FIX)
+    assert (judgement.verdict, judgement.needs) == ("unchecked", "effects")
+
+
+def test_a_save_from_torchscript_changes_no_file_and_is_not_blamed(folder, route):
+    save = "def save(x):\n    torch.save(x, 'data.csv')\ntorch.jit.script(save)(x)"
+    judgement = judged(TRAINING + save, FIX)
+    assert judgement.verdict == ("verified" if route == "overlayfs" else "unchecked")
+    assert (folder / "data.csv").read_text() == "1,2\n"
 
 
 COPY_AS_ON_WINDOWS = """
@@ -345,14 +404,27 @@ def test_git_queries_run_and_leave_the_repository_alone(folder, route):
         "subprocess.run([sys.executable, '-c', 'import os; os.makedirs(\"made\", exist_ok=True)'])",
     ],
 )
-def test_a_command_runs_only_when_allowed(folder, command):
+def test_a_command_runs_only_when_allowed(folder, route, command):
     text = f"import os, subprocess, sys\ntry: {command}\nexcept BaseException: pass\n" + TRAINING
     refused = judged(text, FIX)
     assert refused.verdict == "unchecked"
-    assert refused.needs == "effects"
+    assert refused.needs == ("effects" if route == "python" else "commands")
+    contained = judged(text, FIX, Limits(allow_commands=True))
+    assert contained.verdict == ("unchecked" if route == "python" else "verified")
     assert not (folder / "made").exists()
     assert judged(text, FIX, Limits(time=600, allow_effects=True)).verdict == "verified"
     assert (folder / "made").is_dir()
+
+
+@pytest.mark.parametrize("route", ["overlayfs", "landlock"], indirect=True)
+def test_an_allowed_command_sees_the_trials_files_or_is_not_blamed(folder, route):
+    text = f"{TRAINING}import os, subprocess; subprocess.run(['rm', 'data.csv'], check=True)\n"
+    judgement = judged(
+        text + "assert not os.path.exists('data.csv')", FIX, Limits(allow_commands=True)
+    )
+    expected = ("verified", "") if route == "overlayfs" else ("unchecked", "effects")
+    assert (judgement.verdict, judgement.needs) == expected, judgement.reason
+    assert (folder / "data.csv").exists()
 
 
 def test_a_command_that_only_the_edit_runs_is_refused_too(folder):

@@ -1,17 +1,19 @@
 """Slow earlier cells are run once, and the trials that fork from there do not affect each other."""
 
+import ctypes
 import os
 import socket
 import tempfile
 from pathlib import Path
 
 import pytest
+import torch
 from msgspec import structs
 
 from gradblame.model.site import Source
 from gradblame.source import cells_program
 from gradblame.source.program import ReplayPlan
-from gradblame.trial import Judge, shared_starts
+from gradblame.trial import Judge, Limits, shared_starts
 from gradblame.trial.worker.isolation.routes import usable_routes
 from support.command import write
 from support.trials import FIX, IMPORTS, TRAINING, edited
@@ -56,8 +58,13 @@ def history(*texts):
     return structs.replace(cells_program(cells), replay=ReplayPlan(str(Path.cwd()), len(texts)))
 
 
+def judge_of(program):
+    """The slow cell must reach its counter. With one entropy, all judges share their starts."""
+    return Judge(program, Limits(allow_network=True), entropy=0)
+
+
 def judge_last_cell(program, *edits):
-    judge, last = Judge(program), program.cells[-1]
+    judge, last = judge_of(program), program.cells[-1]
     found = [judge.judge(program.with_text(last.file, edited(last.text, one))) for one in edits]
     assert {one.verdict for one in found} == {"verified"}, [one.reason for one in found]
     return found[-1]
@@ -68,8 +75,7 @@ def test_each_trial_starts_from_what_the_earlier_cells_left(slow, route, monkeyp
     monkeypatch.setenv("GRADBLAME_ISOLATION", route)
     write(tmp_path, {"data": "abcdef", "old": "kept", "log": "kept"})
     prepare = """
-import ctypes, tempfile
-can_stop_threads = hasattr(ctypes.CDLL(None), 'omp_pause_resource_all')
+import tempfile
 os.remove('old'); os.mkdir('made'); os.chdir('made')
 log = open('../log', 'w'); log.write('1'); log.flush()
 data = open('../data', 'rb', buffering=0); data.read(2)
@@ -90,6 +96,8 @@ assert shared.add_(1) == 1
 assert torch.get_num_threads() == 1 + can_stop_threads and torch.ones(1 << 20).exp().min() > 2
 assert random.random() == random.Random(7).random()
 """
+    can_stop_threads = hasattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all")
+    prepare += f"{can_stop_threads = }\n"
     program = history(
         prepare.replace("\n", "\nimport os, random\n", 1) + slow.text(), use + TRAINING
     )
@@ -109,7 +117,7 @@ def test_an_edit_of_an_earlier_cell_skips_the_slow_cells_above_it(slow, route, m
     first, second = (f"{slow.text()}open('log', 'a').write('{n}')" for n in (1, 2))
     last = edited(TRAINING, {"hidden += 1": "hidden = shift(hidden)"})
     program = history(first, function, second, f"assert open('log').read() == '12'\n{last}")
-    judge = Judge(program)
+    judge = judge_of(program)
     assert judge.control().findings[0].blame.file == "cell 3"
     assert slow.runs == 2
     judgement = judge.judge(program.with_text("cell 3", edited(function, FIX)))
@@ -120,16 +128,16 @@ def test_an_edit_of_an_earlier_cell_skips_the_slow_cells_above_it(slow, route, m
 def test_a_later_judge_reuses_the_start_until_a_module_changes(slow, tmp_path):
     write(tmp_path, {"settings.py": "rate = 1"})
     earlier = slow.text() + "import settings"
-    assert Judge(history(earlier, "assert settings.rate == 1")).control().is_clean
-    assert Judge(history(earlier, "two = 2", "assert settings.rate == 1")).control().is_clean
+    assert judge_of(history(earlier, "assert settings.rate == 1")).control().is_clean
+    assert judge_of(history(earlier, "two = 2", "assert settings.rate == 1")).control().is_clean
     assert slow.runs == 1
     write(tmp_path, {"settings.py": "rate = 2"})
-    assert Judge(history(earlier, "assert settings.rate == 2")).control().is_clean
+    assert judge_of(history(earlier, "assert settings.rate == 2")).control().is_clean
     assert slow.runs == 2
 
 
 def test_a_command_of_an_earlier_cell_is_skipped_however_it_was_imported(slow):
-    outcome = Judge(history("from os import system", "system('mkdir made')", "pass")).control()
+    outcome = judge_of(history("from os import system", "system('mkdir made')", "pass")).control()
     assert outcome.is_clean, outcome.problem
     assert outcome.replay.skipped == ("`mkdir made` in cell 3",)
 
@@ -137,7 +145,7 @@ def test_a_command_of_an_earlier_cell_is_skipped_however_it_was_imported(slow):
 def test_where_a_fork_cannot_go_on_the_cost_is_told(slow):
     pool = "import concurrent.futures as futures\npool = futures.ThreadPoolExecutor(1)\n"
     program = history(f"{pool}pool.submit(int)\n{slow.text(3)}", "pool.submit(int).result()")
-    outcome = Judge(program).control()
+    outcome = judge_of(program).control()
     assert outcome.is_clean
     (note,) = outcome.replay.notes
     assert note.startswith("Each trial runs earlier cells again, which takes about ")
@@ -148,7 +156,7 @@ def test_where_a_fork_cannot_go_on_the_cost_is_told(slow):
 def test_a_fork_that_hangs_is_replaced_by_a_run_from_the_top(slow, monkeypatch):
     monkeypatch.setattr(shared_starts, "_STALL_SECONDS", 0.5)
     program = history(f"{slow.text()}pid = os.getpid()", "if pid != os.getpid(): time.sleep(999)")
-    assert Judge(program).control().is_clean
+    assert judge_of(program).control().is_clean
     assert slow.runs == 2
 
 
@@ -160,7 +168,7 @@ def test_an_error_that_only_forks_meet_is_not_the_edits(slow):
 def test_a_database_that_an_earlier_cell_opened_can_be_written(slow):
     connect = "import sqlite3; db = sqlite3.connect('runs.db'); db.execute('create table t (a)')\n"
     program = history(connect + slow.text(), "db.execute('insert into t values (1)'); db.commit()")
-    assert Judge(program).control().is_clean
+    assert judge_of(program).control().is_clean
     assert slow.runs == 1
 
 
@@ -168,11 +176,11 @@ def test_a_killed_start_is_replaced_and_leaves_no_folder(slow, monkeypatch):
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
         monkeypatch.setattr(tempfile, "tempdir", scratch)
         program = history(f"{slow.text()}pid = os.getpid()", "assert pid != os.getpid()")
-        assert Judge(program).control().is_clean
+        assert judge_of(program).control().is_clean
         process = shared_starts._starts[-1].process
         process.kill()
         process.wait()
-        assert Judge(program).control().is_clean
+        assert judge_of(program).control().is_clean
         assert slow.runs == 2
         shared_starts.end_all()
         assert not os.listdir(scratch)  # noqa: PTH208

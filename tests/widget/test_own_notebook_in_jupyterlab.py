@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from support.browser import browser, page  # noqa: F401
 from support.lab import lab  # noqa: F401
+from support.server import listening
 from support.widget import (
     DRAWN,
     apply_text,
@@ -135,12 +136,21 @@ def test_a_trial_gets_the_consent_and_the_time_that_it_asks_for(lab, page):
     widget = run_notebook(lab, page, "limits.ipynb", IMPORTS, faulty)
     fixed = faulty.replace("hidden += 1", "hidden = hidden + 1")
     assert apply_text(widget, fixed.replace("weight =", f"{command}weight ="))[0] == "unchecked"
-    press(widget, "Allow effects…")
-    assert not (lab.folder / "made-by-a-command").exists()
+    press(widget, "Allow commands…")
     page.keyboard.press("Space")
     press(widget, "Run again")
     assert verdict(widget)[0] == "verified"
-    assert (lab.folder / "made-by-a-command").exists()
+    assert not (lab.folder / "made-by-a-command").exists()
+
+    with listening() as server:
+        uploading = fixed.replace("weight =", f"{server.upload}\nweight =")
+        assert apply_text(widget, uploading)[0] == "unchecked"
+        press(widget, "Allow the network…")
+        assert server.received == []
+        page.keyboard.press("Space")
+        press(widget, "Run again")
+        assert verdict(widget)[0] == "verified"
+        assert server.received
 
     seconds = widget.get_by_label("seconds for each run")
     press(widget, "Limits")

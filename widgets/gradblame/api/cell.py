@@ -84,6 +84,8 @@ class ReportedCell:
             raise _unchecked(outcome.problem, magic_advice(outcome.needs, "%gradblame --rerun"))
         if outcome.error and not outcome.findings:
             raise _unchecked(f"The replay {outcome.error_line}.", *notes, _ADVICE_WITHOUT_REPLAY)
+        if outcome.doubt and not outcome.findings:
+            raise _unchecked(outcome.doubt, magic_advice(outcome.needs, "%gradblame --rerun"))
         is_same = meets_fault(self.program, outcome, self.findings)
         if not is_same or not (outcome.findings or (outcome.is_clean and not raised)):
             raise _unchecked(

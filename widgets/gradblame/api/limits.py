@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from gradblame.model.errors import GradblameError
-from gradblame.model.judgement import Need
+from gradblame.model.judgement import Consent, Need
 
 if TYPE_CHECKING:
     from gradblame.trial import Limits
@@ -17,7 +17,14 @@ if TYPE_CHECKING:
 _OPTIONS: dict[Need, tuple[str, str, str]] = {
     "time": ("To allow more time", "--time-limit SECONDS", "time_limit=SECONDS"),
     "memory": ("To allow more memory", "--memory-limit MB", "memory_limit=MB"),
+    "commands": ("To allow commands", "--allow-commands", "allow_commands=True"),
+    "network": ("To allow connections", "--allow-network", "allow_network=True"),
     "effects": ("To allow that", "--allow-effects", "allow_effects=True"),
+}
+_CONSENTS: dict[Consent, str] = {
+    "commands": "let commands run in every trial; files and the network stay protected",
+    "network": "let every trial make the program's connections, uploads too",
+    "effects": "allow both, and let commands and compiled libraries change real files",
 }
 
 
@@ -28,24 +35,21 @@ def add_limits(parser: argparse.ArgumentParser, time_help: str) -> None:
     )
 
 
-def add_allow_effects(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--allow-effects",
-        action="store_true",
-        help="let commands and compiled libraries change real files, in every trial",
-    )
+def add_consents(parser: argparse.ArgumentParser) -> None:
+    for consent, summary in _CONSENTS.items():
+        parser.add_argument(f"--allow-{consent}", action="store_true", help=summary)
 
 
 def limits_of(args: argparse.Namespace) -> Limits:
-    """Return the limits that the options of `add_limits` and `add_allow_effects` ask for."""
+    """Return the limits that the options of `add_limits` and `add_consents` ask for."""
     from gradblame.trial import Limits
 
-    allow_effects = getattr(args, "allow_effects", False)
-    return changed_limits(Limits(), args.time_limit, args.memory_limit, allow_effects)
+    consents = {name: value for name, value in vars(args).items() if name.startswith("allow_")}
+    return changed_limits(Limits(), args.time_limit, args.memory_limit, **consents)
 
 
 def changed_limits(
-    limits: Limits, seconds: float | None, memory_mb: float | None, allow_effects: bool | None
+    limits: Limits, seconds: float | None, memory_mb: float | None, **consents: bool | None
 ) -> Limits:
     """Return the limits with each value that is not None in place of the old one."""
     for name, value in (("time", seconds), ("memory", memory_mb)):
@@ -55,7 +59,7 @@ def changed_limits(
         limits,
         time=seconds or limits.time,
         memory_mb=math.ceil(memory_mb or limits.memory_mb),
-        allow_effects=limits.allow_effects if allow_effects is None else bool(allow_effects),
+        **{name: bool(value) for name, value in consents.items() if value is not None},
     )
 
 

@@ -71,6 +71,8 @@ class Report:
         *,
         time_limit: float | None = None,
         memory_limit: float | None = None,
+        allow_commands: bool | None = None,
+        allow_network: bool | None = None,
         allow_effects: bool | None = None,
     ) -> CellVerdict:
         """Try an edit of the cell in a fresh process: `{old: new}`, or its whole new text.
@@ -78,7 +80,14 @@ class Report:
         The limits are in seconds and in MB. Each keyword replaces that option of the cell's magic.
         """
         if cell := self._cell:
-            limits = changed_limits(cell.limits, time_limit, memory_limit, allow_effects)
+            limits = changed_limits(
+                cell.limits,
+                time_limit,
+                memory_limit,
+                allow_commands=allow_commands,
+                allow_network=allow_network,
+                allow_effects=allow_effects,
+            )
             return cell.judge(edit, limits)
         from gradblame.session import is_inert
 

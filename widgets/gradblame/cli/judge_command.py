@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from gradblame.api.limits import add_allow_effects, add_limits, command_advice, limits_of
+from gradblame.api.limits import add_consents, add_limits, command_advice, limits_of
 from gradblame.api.status_line import interrupted
 from gradblame.cli import options
 from gradblame.cli.options import Exit
@@ -17,8 +17,9 @@ from gradblame.cli.terminal import Terminal
 from gradblame.model.errors import GradblameError
 from gradblame.model.judgement import Judgement
 from gradblame.source import load_program
-from gradblame.source.revisions import ProgramPair, against_revision
+from gradblame.source.revisions import ProgramPair, against_revision, links_to_code
 from gradblame.storage import reports
+from gradblame.text import listed
 from gradblame.view.printed.ink import paragraph
 from gradblame.view.printed.verdicts import judgement_text
 
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--against", metavar="REV", help="judge the working tree against it")
     parser.add_argument("--json", type=options.report_path, metavar="F", help="save the verdict")
     add_limits(parser, "the longest that one run may take")
-    add_allow_effects(parser)
+    add_consents(parser)
     options.add_program(
         parser,
         "BEFORE AFTER [ARGS...]",
@@ -53,6 +54,13 @@ def run(args: argparse.Namespace) -> int:
     before, after, notes = _programs(args)
     options.check_outputs([args.json], [before.target, after.target])
     options.warn_of_misplaced_options(before, args, terminal)
+    if links := links_to_code(before):
+        reason = (
+            f"The edit changes which code {listed(links)} links to, and a trial cannot follow "
+            "that. Save both programs as plain files, and judge those."
+        )
+        _deliver(Judgement("unchecked", reason), args, terminal)
+        return Exit.FAULT
     terminal.say(paragraph(isolation_notice(limits), 0))
     progress, judge = _ProgressLine(terminal), Judge(before, limits)
     try:

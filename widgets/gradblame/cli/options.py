@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 from pathlib import Path
 
-from gradblame.api.limits import add_allow_effects as add_allow_effects
+from gradblame.api.limits import add_consents as add_consents
 from gradblame.api.limits import add_limits as add_limits
 from gradblame.api.limits import limits_of as limits_of
 from gradblame.cli.terminal import Terminal

@@ -75,7 +75,7 @@ class Checker:
 
     def check(self, exercise: Exercise, answer: str, cell: str = FIRST_CELL) -> CheckResult:
         """Check an answer, which sites call `cell`. Raises only if the exercise is broken."""
-        own = Judge(_program(answer, cell), self._limits, whole_run=True)
+        own = Judge(_program(answer, cell), self._limits)
         if exercise.solutions:
             return self._best(self._against_solutions(exercise, own), exercise, answer, own)
         if exercise.expected:
@@ -151,7 +151,7 @@ class Checker:
     def _judge(self, text: str) -> Judge:
         with self._lock:
             if text not in self._judges:
-                self._judges[text] = Judge(_program(text, FIRST_CELL), self._limits, whole_run=True)
+                self._judges[text] = Judge(_program(text, FIRST_CELL), self._limits)
             return self._judges[text]
 
     def _solution(self, exercise: Exercise, solution: str) -> Judge:
@@ -166,7 +166,8 @@ class Checker:
 
 def _program(text: str, cell: str) -> Program:
     """Return the answer as a cell, with an empty line for `%%exercise` and no `ignore` comment."""
-    return cells_program([Source(cell, "\n" + _IGNORE.sub(r"\1 ", text))])
+    program = cells_program([Source(cell, "\n" + _IGNORE.sub(r"\1 ", text))])
+    return structs.replace(program, is_exercise=True)
 
 
 def _judgement(answer: Outcome, solution: RecordedRun) -> Judgement:

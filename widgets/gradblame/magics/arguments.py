@@ -8,11 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from gradblame.api.limits import add_allow_effects, add_limits, limits_of
+from gradblame.api.limits import add_consents, add_limits, limits_of
 from gradblame.model.errors import GradblameError
 from gradblame.trial import Limits
 
-_LIMITS = "LIMITS are `--time-limit SECONDS`, `--memory-limit MB` and `--allow-effects`."
+_LIMITS = (
+    "LIMITS are `--time-limit SECONDS`, `--memory-limit MB`, `--allow-commands`, "
+    "`--allow-network` and `--allow-effects`."
+)
 _CELL_USAGE = (
     "Write `%%gradblame setup`, or `%%gradblame [--edits NAME] [--report NAME] [--values] "
     f"[LIMITS]`. {_LIMITS}"
@@ -41,7 +44,7 @@ class _MagicParser(argparse.ArgumentParser):
     def __init__(self, usage: str) -> None:
         super().__init__(usage=usage, add_help=False, allow_abbrev=False)
         add_limits(self, "")
-        add_allow_effects(self)
+        add_consents(self)
 
     def error(self, message: str) -> NoReturn:
         raise GradblameError(f"{message[0].upper()}{message[1:]}. {self.usage}")

@@ -92,7 +92,8 @@ class GradblameMagics(Magics):
         %%gradblame --values  also show the tensors' values and gradients on the graph
         %%gradblame setup     trials replay the cells so marked, and no others
 
-        For trials, add --time-limit SECONDS, --memory-limit MB or --allow-effects.
+        For trials, add --time-limit SECONDS, --memory-limit MB, --allow-commands,
+        --allow-network or --allow-effects.
         """
         __tracebackhide__ = True
         try:

@@ -10,8 +10,9 @@ from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.site import Site
 
 Verdict = Literal["verified", "changed", "masked", "failing", "unchecked"]
-Need = Literal["", "time", "memory", "effects"]
-"""What the user can grant so that a trial gets further: a higher limit, or consent to commands."""
+Consent = Literal["commands", "network", "effects"]
+Need = Literal["", "time", "memory", Consent]
+"""What the user can grant so that a trial gets further: a higher limit, or a consent."""
 
 
 class Comparison(Struct, frozen=True):

@@ -141,7 +141,7 @@ class _Search:
             control.diagnosis,
             summary=problem or summaries.CLEAN,
             problem=problem,
-            needs=control.needs,
+            needs=control.needs if problem else "",
             done=True,
             seconds=self.seconds,
         )
@@ -172,7 +172,8 @@ class _Search:
             return False
         self._show_queue()
         seconds = min(limits.time or math.inf, _RUN_ON_SECONDS + 2 * self.seconds_to_fault)
-        brief = Judge(best.program, structs.replace(limits, time=seconds))
+        entropy = self.judge.entropy
+        brief = Judge(best.program, structs.replace(limits, time=seconds), entropy=entropy)
         outcome = brief.control(self.stop, self._show_progress)
         if outcome.diagnosis is None or not outcome.findings:
             self.notes += summaries.on_running_on(outcome, seconds)
@@ -183,7 +184,7 @@ class _Search:
         if len(self.queues) == MAX_STEPS:
             return False
         self.earlier.append(best)
-        self.judge = Judge(best.program, limits)
+        self.judge = Judge(best.program, limits, entropy=entropy)
         self._add_queue(best.program, outcome.diagnosis, outcome.variables)
         return True
 

@@ -60,7 +60,9 @@ def ended_early(control: Outcome, why_stopped: str) -> str:
     if why_stopped:
         where = control.line and f" It was at {control.line}."
         return f"The program had not shown a fault yet when {why_stopped}.{where}"
-    return control.problem or "The program was stopped before it had shown a fault."
+    return (
+        control.problem or control.doubt or "The program was stopped before it had shown a fault."
+    )
 
 
 def other_meaning(ranked: Sequence[EditAttempt]) -> list[str]:

@@ -59,6 +59,10 @@ class Program(Struct, frozen=True):
     """For the history of a live kernel."""
     edited_cells: tuple[str, ...] = ()
     """The cells that `with_text` has replaced."""
+    links: tuple[tuple[str, str | None], ...] = ()
+    """Symbolic links, each with the target that stands in for its own. None: it is no link."""
+    is_exercise: bool = False
+    """It runs to its end in an empty folder, and can read only Python's installation."""
 
     @property
     def earlier(self) -> int:

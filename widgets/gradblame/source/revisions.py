@@ -33,6 +33,12 @@ class ProgramPair(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+class _Link(NamedTuple):
+    """A path that is a symbolic link now, or was one. `target` is None if it was none."""
+
+    target: str | None
+
+
 def against_revision(program: Program, revision: str) -> ProgramPair:
     """Return the program as it was at that revision, and as it is now.
 
@@ -42,8 +48,10 @@ def against_revision(program: Program, revision: str) -> ProgramPair:
     script = program.path_of(program.target) if program.kind != "module" else None
     root = _root_of([script.parent, Path(program.cwd)] if script else [Path(program.cwd)])
     commit = _commit_of(root, revision)
-    old = dict(_old_contents(root, commit))
-    if not old:
+    changes = list(_old_contents(root, commit))
+    links = {path: was.target for path, was in changes if isinstance(was, _Link)}
+    old = {path: was for path, was in changes if not isinstance(was, _Link)}
+    if not changes:
         raise GradblameError(f"The working tree does not differ from {revision}.")
     new = [path for path, data in old.items() if data is None]
     if script and not _exists_in(root, commit, script):
@@ -52,15 +60,27 @@ def against_revision(program: Program, revision: str) -> ProgramPair:
             for path, data in old.items()
             if data is not None or _hides_old_module(path, old)
         }
+        links = {path: was for path, was in links.items() if was is not None or path in old}
     if unserved := [path for path, data in old.items() if data and not _can_serve(data)]:
         old = {path: data for path, data in old.items() if path not in unserved}
-    before = _with_contents(program, old, revision)
+    named = tuple((_name_of(path, program), target) for path, target in links.items())
+    before = structs.replace(_with_contents(program, old, revision), links=named)
     new_modules = [_name_of(path, program) for path in new if path in old and path.suffix == ".py"]
     edits = [Source(name, text) for name in new_modules if (text := program.text_of(name))]
     names = listed((_name_of(path, program) for path in unserved), most=4)
     note = f"Both programs ran with the working tree's {names}: git LFS or too large to replace."
     after = structs.replace(program, edits=tuple(edits))
     return ProgramPair(before, after, (note,) if unserved else ())
+
+
+def links_to_code(program: Program) -> list[str]:
+    """Return the changed links that lead to Python code, whose edited lines cannot be found."""
+
+    def is_code(link: Path, old: str | None) -> bool:
+        paths = (link, link.resolve(), link.parent / (old or link.name))
+        return any(path.suffix in (".py", ".ipynb") or any(path.glob("*.py")) for path in paths)
+
+    return [name for name, old in program.links if is_code(Path(program.cwd, name), old)]
 
 
 def _with_contents(program: Program, old: dict[Path, bytes | None], revision: str) -> Program:
@@ -76,29 +96,35 @@ def _with_contents(program: Program, old: dict[Path, bytes | None], revision: st
     return structs.replace(program, cells=cells, edits=tuple(edits), other_files=tuple(others))
 
 
-def _old_contents(root: Path, commit: str) -> Iterator[tuple[Path, bytes | None]]:
+def _old_contents(root: Path, commit: str) -> Iterator[tuple[Path, bytes | _Link | None]]:
     """Yield each file that differs with its bytes at the commit, or None if it is new."""
     options = ("--raw", "-z", "--no-renames", "--no-abbrev", "--ignore-submodules=none")
     fields = _git(root, "diff", *options, commit, "--").split(b"\0")
     blobs: dict[Path, bytes] = {}
+    were_links: set[Path] = set()
     for entry, name in zip(fields[::2], fields[1::2], strict=False):
-        mode, _, blob, *_ = entry.removeprefix(b":").split()
+        mode, new_mode, blob, *_ = entry.removeprefix(b":").split()
         path = root / os.fsdecode(name)
+        if mode == _LINK and (path.is_symlink() or new_mode != _LINK):  # Windows may have a file
+            were_links.add(path)
+        elif path.is_symlink():
+            yield path, _Link(None)
         if mode == _SUBMODULE and (path / ".git").exists():
             yield from _old_contents(path, blob.decode())
-        elif mode == _ABSENT:
+        elif mode == _ABSENT and not path.is_symlink():
             yield path, None
-        elif mode not in (_LINK, _SUBMODULE):
+        elif mode not in (_ABSENT, _SUBMODULE):
             blobs[path] = blob
     stored = io.BytesIO(_git(root, "cat-file", "--batch", stdin=b"\n".join(blobs.values())))
     for path in blobs:
         if not (size := stored.readline().split()[-1]).isdigit():
             raise GradblameError(f"This clone lacks the old version of {path}. Fetch it first.")
-        yield path, stored.read(int(size) + 1)[:-1]
+        data = stored.read(int(size) + 1)[:-1]
+        yield path, _Link(os.fsdecode(data)) if path in were_links else data
     untracked = _git(root, "ls-files", "-z", "--others", "--exclude-standard", "--", "*.py")
     for path in (root / os.fsdecode(name) for name in untracked.split(b"\0") if name):
         if path not in blobs and is_users_file(path):
-            yield path, None
+            yield path, _Link(None) if path.is_symlink() else None
 
 
 def _hides_old_module(path: Path, old: dict[Path, bytes | None]) -> bool:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 import textwrap
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from typing import Literal
 
 from gradblame.model.site import Site
 from gradblame.source import Program
@@ -24,6 +26,8 @@ class EditedLines:
 
     old: tuple[Statement, ...] = ()
     new: tuple[Statement, ...] = ()
+    changes_constant: bool = False
+    """A number or a string is added, changed or deleted, away from the guilty lines."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ def edited_lines(before: Program, after: Program, fault: Iterable[Site] = ()) ->
     at_fault = {(code_file(before, site.file), site.line) for site in fault}
     old: list[Statement] = []
     new: list[Statement] = []
+    constants = _Constants()
     for old_files, new_files, imported in _paired_files(before, after):
         ours, theirs = _parse(before, old_files), _parse(after, new_files)
         guilty = {
@@ -58,6 +63,10 @@ def edited_lines(before: Program, after: Program, fault: Iterable[Site] = ()) ->
             if tag == "equal":
                 continue
             removed, added, both = ours[start:end], theirs[new_start:new_end], tag == "replace"
+            for one in removed:
+                constants.add(one, "guilty" if id(one.node) in is_guilty else "removed")
+            for one in added:
+                constants.add(one, "added" if guilty.isdisjoint(range(start, end)) else "mended")
             beside_fault = not guilty.isdisjoint(range(start - 1, end + 1))
             old += [
                 Statement(s.site, s.code_file, s.lines, imported, id(s.node) in is_guilty, both)
@@ -67,7 +76,28 @@ def edited_lines(before: Program, after: Program, fault: Iterable[Site] = ()) ->
                 Statement(s.site, s.code_file, s.lines, imported, beside_fault, both)
                 for s in _without_moved_blocks(added, ours)
             ]
-    return EditedLines(tuple(old), tuple(new))
+    return EditedLines(tuple(old), tuple(new), constants.differ())
+
+
+class _Constants:
+    """Counts the numbers and strings in the edited statements, by what became of each statement."""
+
+    def __init__(self) -> None:
+        self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def add(
+        self, statement: _Parsed, part: Literal["guilty", "removed", "mended", "added"]
+    ) -> None:
+        """Leave out True, False and None: a fix often changes an option such as `inplace`."""
+        for node in ast.walk(_header(statement.node)):
+            inner = node.operand if isinstance(node, ast.UnaryOp) else node
+            if isinstance(inner, ast.Constant) and not isinstance(inner.value, bool | None):
+                self._counts[part][ast.dump(node)] += 1
+
+    def differ(self) -> bool:
+        """A statement that has only moved makes no difference."""
+        guilty, removed, added = (self._counts[part] for part in ("guilty", "removed", "added"))
+        return bool(removed - (added + self._counts["mended"] - guilty) or added - removed - guilty)
 
 
 def _paired_files(before: Program, after: Program) -> Iterator[tuple[list[str], list[str], bool]]:
@@ -99,7 +129,8 @@ def _parse(program: Program, files: Sequence[str]) -> list[_Parsed]:
         for node, parents, blocks in _walk(syntax.tree, (), ()):
             lines = _lines_of(node, parents, syntax.inline_bodies)
             site = Site(file, getattr(node, "lineno", abs(lines[0])))
-            parsed.append(_Parsed(node, parents, (blocks, _header(node)), site, name, lines))
+            key = blocks, ast.dump(_header(node))
+            parsed.append(_Parsed(node, parents, key, site, name, lines))
     return parsed
 
 
@@ -120,9 +151,9 @@ def _does_nothing(node: ast.AST) -> bool:
     return isinstance(node, ast.Pass) or is_constant or is_annotation
 
 
-def _header(node: ast.AST) -> str:
+def _header(node: ast.AST) -> ast.AST:
     own = {name: value for name, value in ast.iter_fields(node) if name not in _BLOCKS}
-    return ast.dump(type(node)(**own, **{b: [] for b in _BLOCKS if b in node._fields}))
+    return type(node)(**own, **{b: [] for b in _BLOCKS if b in node._fields})
 
 
 def _lines_of(

@@ -9,13 +9,14 @@ from msgspec import Struct
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
 from gradblame.model.finding import Finding
-from gradblame.model.judgement import Failure, Need
+from gradblame.model.judgement import Consent, Failure, Need
 from gradblame.model.variables import VariableTypes
 from gradblame.source import Program
 from gradblame.source.running import skipped_note
 from gradblame.text import listed
 from gradblame.trial import resources
 from gradblame.trial.trace import GradientTrace, LeadIn, RunPlan
+from gradblame.trial.worker.isolation.withheld import EMPTY_INPUT, Withheld
 
 JOB_FILE, OUTCOME_FILE = "job", "outcome"
 Ending = Literal["finished", "raised", "enough", "stopped"]
@@ -29,11 +30,18 @@ class Limits(Struct, frozen=True):
     memory_mb: int = resources.memory_bytes() // 2**21
     """Half of the machine's memory, or of the container's."""
     allow_effects: bool = False
-    """Let the program run its commands, and let compiled libraries write real files."""
+    """Allow everything: also let commands and compiled libraries write real files."""
+    allow_commands: bool = False
+    """Let the program run its commands. Files and the network stay protected."""
+    allow_network: bool = False
 
     def __post_init__(self) -> None:
         if not ((self.time is None or self.time > 0) and self.memory_mb > 0):
             raise GradblameError("The time limit and the memory limit must be above zero.")
+
+    def missing(self, consent: Consent) -> Need:
+        """Return that consent, or nothing if the user has given it."""
+        return "" if self.allow_effects or getattr(self, f"allow_{consent}") else consent
 
 
 class Job(Struct, frozen=True):
@@ -47,6 +55,10 @@ class Job(Struct, frozen=True):
     """As bytes, since an environment need not be valid Unicode."""
     may_share: bool = False
     """The worker may become a shared start. See NOTE [Shared starts]."""
+    entropy: int = 0
+    """Stands in for the system's entropy. The runs behind one verdict share it."""
+    earlier_entropy: int = 0
+    """The same for the earlier cells, which the runs behind many verdicts may share."""
 
 
 class ReplayLog(Struct, frozen=True):
@@ -77,6 +89,16 @@ class ReplayLog(Struct, frozen=True):
         return tuple(note for note in notes if note)
 
 
+class ThreadError(Struct, frozen=True):
+    """An error that ended one of the program's threads."""
+
+    exception: str
+    summary: str
+
+    def is_like(self, other: ThreadError | None) -> bool:
+        return other is not None and self.exception == other.exception
+
+
 class Outcome(Struct, frozen=True):
     """How one run of a program went."""
 
@@ -93,6 +115,12 @@ class Outcome(Struct, frozen=True):
     error_code: str = ""
     """The text of the user's line that raised it. An edit may have changed that line's number."""
     is_autograd_error: bool = False
+    is_refusal: bool = False
+    """The error says that a connection failed, and came too early for a comparison."""
+    cut_off: str = ""
+    """Where such an error came late enough. The run then counts as `finished` or `enough`."""
+    withheld: tuple[Withheld, ...] = ()
+    thread_error: ThreadError | None = None
     exited: str = ""
     """Where it called `exit()` with status 0, if it did."""
     stop_reason: str = ""
@@ -124,7 +152,21 @@ class Outcome(Struct, frozen=True):
     @property
     def is_clean(self) -> bool:
         """Whether it ran to its end with no finding. Nothing else may be called healthy."""
-        return self.ending == "finished" and not self.findings
+        return self.ending == "finished" and not (self.findings or self.doubt)
+
+    @property
+    def doubt(self) -> str:
+        """Why a run that came to an end may have missed a fault, in whole sentences."""
+        if self.thread_error:
+            return f"A thread of the program {self.thread_error.summary}."
+        if EMPTY_INPUT in self.withheld:
+            return (
+                "The program reads standard input, which is empty in a trial, so a fault may not "
+                "have shown. `gradblame run` passes your input on."
+            )
+        if self.cut_off or (self.withheld and not self.trace.passes):
+            return " ".join(["No fault had shown when the run ended.", *self.notes])
+        return ""
 
     @property
     def problem(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import secrets
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from gradblame.trial.replay_search import longer_replay, meets_fault, replayed_l
 from gradblame.trial.runner import run_trial
 from gradblame.trial.trace import RUN_ON, GradientTrace, RunPlan, Start
 from gradblame.trial.verdict import decide, unchecked
+from gradblame.trial.withholding import as_control, weakened
 
 _DEFAULT_LIMITS = Limits()
 _FRESH_RUN = "This is about a fresh, seeded run of those cells, not about your live weights."
@@ -47,8 +49,8 @@ class Judge:
     """Judges edits of one program, from any thread.
 
     `expected` are the findings of a live run. A verdict on a fresh run that lacks them would say
-    nothing about that fault. `whole_run` is for exercises: every run goes to the program's end,
-    and a line that never ran does not count.
+    nothing about that fault. For an exercise, every run goes to the program's end, and a line that
+    never ran does not count. `entropy` is that of another judge, whose runs this one continues.
     """
 
     def __init__(
@@ -57,10 +59,12 @@ class Judge:
         limits: Limits = _DEFAULT_LIMITS,
         *,
         expected: Sequence[Finding] = (),
-        whole_run: bool = False,
+        entropy: int | None = None,
     ) -> None:
         self.before, self.limits, self._expected = before, limits, tuple(expected)
-        self._whole_run = whole_run
+        self._whole_run = before.is_exercise
+        fresh = 0 if before.is_exercise else secrets.randbits(64)  # a record must stay true
+        self.entropy = fresh if entropy is None else entropy
         self._lengths: list[RunPlan] = []
         """Of the references that have been run."""
         self._runs: dict[bytes, Outcome] = {}
@@ -79,7 +83,7 @@ class Judge:
             control = self._run_before(plan, cancel or CancelToken(), on_progress)
             self._replay_notes = control.replay.notes
             if (longer := longer_replay(self.before, control, self._expected)) is None:
-                return control
+                return as_control(control)
             self.before = longer
 
     def judge(
@@ -131,15 +135,18 @@ class Judge:
         if control.ending == "stopped":
             return unchecked(control, "The unedited program")
         if objection := self._objection(control):
-            return Judgement("unchecked", objection, notes=control.notes)
+            return Judgement("unchecked", objection, notes=control.notes, needs=control.needs)
         after = replayed_like(after, self.before, control)
         fault = [site for one in control.findings for site in (one.blame, one.saved) if site]
         lines = EditedLines() if self._whole_run else edited_lines(self.before, after, fault)
         try:
             reference, edit = self._planner(control, cancel, on_progress).runs_for(
-                lines, lambda plan, limits: run_trial(after, plan, limits, cancel, on_progress)
+                lines,
+                lambda plan, limits: run_trial(
+                    after, plan, limits, cancel, on_progress, self.entropy
+                ),
             )
-            judgement = decide(reference, edit, lines, after)
+            judgement = weakened(decide(reference, edit, lines, after), reference, edit, lines)
         except _Stopped as stop:
             return unchecked(stop.args[0], "The unedited program")
         failure = judgement.failure or edit.failure
@@ -196,7 +203,7 @@ class Judge:
         try:
             if not afresh and key in self._runs:
                 return self._runs[key]
-            outcome = run_trial(self.before, plan, self.limits, cancel, on_progress)
+            outcome = run_trial(self.before, plan, self.limits, cancel, on_progress, self.entropy)
             if not outcome.may_retry:
                 self._runs[key] = outcome
             return outcome

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import secrets
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,10 +22,12 @@ from gradblame.trial.job import JOB_FILE, OUTCOME_FILE, Job, Limits, Outcome, ca
 from gradblame.trial.launcher import LaunchError, can_fork, launch
 from gradblame.trial.process_trees import is_alive, kill_tree, memory_of
 from gradblame.trial.progress import OnProgress, ProgressReader
-from gradblame.trial.scratch import make_scratch, remove_scratch
+from gradblame.trial.scratch import FULL_DISK, NO_ROOM, is_full, make_scratch, remove_scratch
 from gradblame.trial.shared_starts import START_FILE, SharedStart, StallWatch
 from gradblame.trial.trace import RunPlan
 from gradblame.trial.watchdog import end_with_this_process
+from gradblame.trial.withholding import with_withheld
+from gradblame.trial.worker.isolation import withheld
 from gradblame.trial.worker.isolation.routes import (
     BLOCKED_FILE,
     FOLDERS_VARIABLE,
@@ -32,6 +35,7 @@ from gradblame.trial.worker.isolation.routes import (
     BlockedEffect,
     usable_routes,
 )
+from gradblame.trial.worker.isolation.supervision import Supervisor
 
 _GRACE = 2.0
 """Seconds past the limit, in which a worker can say where it was."""
@@ -39,6 +43,9 @@ _MOST_ADDED_FOLDERS = 4
 _KILLED = Outcome(
     stop_reason="was ended from outside, or crashed, before it could be compared", may_retry=True
 )
+_FULL = Outcome(stop_reason=FULL_DISK, may_retry=True)
+_OFFLINE_ENTROPY = secrets.randbits(64)
+"""For earlier cells whose results cannot leave the trial, so that a shared start stays usable."""
 _STALLED = Outcome(stop_reason="hung in a fork")
 _added_folders: BoundedDict[str, tuple[str, ...]] = BoundedDict(32)
 """For a working folder, the other folders in which its trials turned out to write."""
@@ -57,8 +64,8 @@ def isolation_notice(limits: Limits) -> str:
         return ""
     return (
         "This system cannot fully protect your files from a trial. What Python and PyTorch write "
-        "goes to a scratch folder, but what another compiled library writes is real. A program "
-        "that loads one that is known to write files runs only if you allow effects."
+        "goes to a scratch folder. A program that loads compiled code which is not known to be "
+        "harmless, or that runs a command, is judged only if you allow effects."
     )
 
 
@@ -68,6 +75,7 @@ def run_trial(
     limits: Limits,
     cancel: CancelToken,
     on_progress: OnProgress | None = None,
+    entropy: int = 0,
 ) -> Outcome:
     """Run the program in a worker, and return how that went. A cancelled run is `stopped`.
 
@@ -78,14 +86,17 @@ def run_trial(
     routes, named = usable_routes(environment), environment.get(FOLDERS_VARIABLE, "")
     path = tuple(str(entry) for entry in sys.path if entry)
     may_share = sys.platform == "linux" and can_fork() and program.shared_start() is not None
+    earlier_entropy = _OFFLINE_ENTROPY if limits.missing("network") else entropy
     while True:
         if added := _added_folders.get(program.cwd, ()):
             environment[FOLDERS_VARIABLE] = os.pathsep.join((named, *added))
         encoded = tuple((os.fsencode(key), os.fsencode(text)) for key, text in environment.items())
         try:
-            job = Job(program, plan, limits, path, encoded, may_share)
+            job = Job(program, plan, limits, path, encoded, may_share, entropy, earlier_entropy)
             outcome, blocked = _run(job, cancel, on_progress)
         except (LaunchError, OSError, UnicodeError) as error:
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                return _FULL
             reason = f"could not be started in a process of its own: {error}"
             return Outcome(stop_reason=reason, may_retry=True)
         if not (blocked and blocked.in_overlayfs):
@@ -142,29 +153,34 @@ def _run_worker(
         end_with_this_process(folder)
         (folder / JOB_FILE).write_bytes(msgpack.encode(job))
         progress = ProgressReader(folder, job.plan.role, on_progress)
-        worker = start.fork(folder) if start else launch(folder, _source(job.program), cancel)
-        started, stopped, blocked = time.monotonic(), _KILLED, None
-        if worker:
-            clean_up.callback(kill_tree, worker)
-            end_with_this_process(worker.pid)  # its server may be killed before it
-            stall = StallWatch(worker) if start else None
-            stopped = _wait(worker, folder, job.limits, cancel, progress, stall)
+        asked = time.monotonic()
+        with nullcontext(start.supervisor) if start else Supervisor(folder) as supervisor:
+            worker = start.fork(folder) if start else launch(folder, _source(job.program), cancel)
+            started, outcome, blocked = time.monotonic(), _KILLED, None
+            if worker:
+                clean_up.callback(kill_tree, worker)
+                end_with_this_process(worker.pid)  # its server may be killed before it
+                stall = StallWatch(worker) if start else None
+                outcome = _wait(worker, folder, job.limits, cancel, progress, stall)
+        earlier = start.withheld if start else []
+        found = [*earlier, *withheld.read(folder), *supervisor.refused_since(asked)]
+        line, seconds = progress.latest.line, time.monotonic() - started
         if cancel.is_set():
-            stopped = cancelled()
-        elif (folder / BLOCKED_FILE).exists():
+            return _Ended(cancelled(line))
+        outcome = structs.replace(outcome, line=line)
+        if (folder / BLOCKED_FILE).exists():
             blocked = msgpack.decode((folder / BLOCKED_FILE).read_bytes(), type=BlockedEffect)
-            stopped = Outcome(stop_reason=blocked.reason, needs=blocked.needs)
+            outcome = Outcome(stop_reason=blocked.reason, needs=blocked.needs, line=blocked.line)
         elif (folder / OUTCOME_FILE).exists():
-            return _Ended(msgpack.decode((folder / OUTCOME_FILE).read_bytes(), type=Outcome))
+            outcome = msgpack.decode((folder / OUTCOME_FILE).read_bytes(), type=Outcome)
         elif worker and (folder / START_FILE).exists():
-            new_start = SharedStart(worker, folder, job, start)
+            new_start = SharedStart(worker, folder, job, start, supervisor, found)
             clean_up.pop_all()
             return new_start
-        line, seconds = (
-            blocked.line if blocked else progress.latest.line,
-            time.monotonic() - started,
-        )
-        return _Ended(structs.replace(stopped, line=line, seconds=seconds), blocked)
+        if outcome.failure and not outcome.is_autograd_error and is_full(folder):
+            return _Ended(_FULL)
+        outcome = structs.replace(outcome, seconds=outcome.seconds or seconds)
+        return _Ended(with_withheld(outcome, [] if job.program.is_exercise else found), blocked)
 
 
 def _wait(

@@ -18,15 +18,19 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
 import psutil
 from msgspec import Struct, msgpack, structs
 
+from gradblame.model.judgement import Consent
 from gradblame.source import Program
 from gradblame.source.program import ReplayPlan
 from gradblame.trial.job import Job
 from gradblame.trial.process_trees import ForkSafeLock, is_alive, kill_tree
 from gradblame.trial.scratch import remove_scratch
+from gradblame.trial.worker.isolation.supervision import Supervisor
+from gradblame.trial.worker.isolation.withheld import Withheld
 
 START_FILE, SOCKET_FILE = "start", "socket"
 _MOST_STARTS, _MOST_FAMILIES = 8, 2
@@ -50,8 +54,15 @@ class SharedStart:
     """The caller's end of one waiting worker."""
 
     def __init__(
-        self, process: psutil.Process, folder: Path, job: Job, parent: SharedStart | None
+        self,
+        process: psutil.Process,
+        folder: Path,
+        job: Job,
+        parent: SharedStart | None,
+        supervisor: Supervisor,
+        withheld: list[Withheld],
     ) -> None:
+        self.supervisor, self.withheld = supervisor, withheld
         report = msgpack.decode((folder / START_FILE).read_bytes(), type=StartReport)
         self.process, self.folder, self.parent, self.cells = process, folder, parent, report.cells
         self.family: Path = parent.family if parent else folder
@@ -169,7 +180,8 @@ def _key(job: Job, cells: int) -> bytes:
         replay.folder, 0, failures, superseded=tuple(sorted(names & {*replay.superseded}))
     )
     start = structs.replace(program, cells=history, replay=plan, edited_cells=())
-    return msgpack.encode((start, job.path, job.environment, job.limits.allow_effects))
+    consents = [job.limits.missing(consent) for consent in get_args(Consent)]
+    return msgpack.encode((start, job.path, job.environment, job.earlier_entropy, consents))
 
 
 def _backward_calls(program: Program) -> int | None:

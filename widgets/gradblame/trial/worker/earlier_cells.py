@@ -56,8 +56,8 @@ class EarlierCells:
     earlier cells, `run` does nothing and `finish` runs all of it.
     """
 
-    def __init__(self, allow_effects: bool = False) -> None:
-        self._allow_effects = allow_effects
+    def __init__(self, runs_commands: bool = False) -> None:
+        self._runs_commands = runs_commands
         self._shell: CellShell | None = None
         self._position = 0
         self._skipped: list[str] = []
@@ -104,7 +104,7 @@ class EarlierCells:
         shell = self._shell = self._shell or open_shell(program, self._skipped.append)
         vars(builtins)[LOOP_GUARD] = self._limit
         shell.also_skipped = ("timeit", "writefile")
-        with nullcontext() if self._allow_effects else skipping_commands(shell.skip):
+        with nullcontext() if self._runs_commands else skipping_commands(shell.skip):
             for cell in program.cells[self._position : end]:
                 self._position += 1
                 self._replay_cell(shell, program, cell, backward_calls)

@@ -52,6 +52,14 @@ def code_of(error: BaseException) -> str:
     return _printable("".join(frame.line or "" for frame in innermost))
 
 
+def causes_of(error: BaseException) -> list[BaseException]:
+    """Return the error, and then those that led to it."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
 def _first_sentence(error: BaseException) -> str:
     message = re.split(r"\n|(?<=\w)\. ", str(error).replace("`", "'"))[0]
     return message[:_LONGEST] + "…" if len(message) > _LONGEST else message

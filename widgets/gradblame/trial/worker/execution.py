@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from contextlib import chdir
+from contextlib import chdir, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,7 +16,8 @@ from gradblame.hooks import faults
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import cause_of
 from gradblame.session import Session, go_inert, is_autograd_error
-from gradblame.trial.job import OUTCOME_FILE, Ending, Job, Outcome, out_of_time
+from gradblame.source.thread_errors import ThreadErrors
+from gradblame.trial.job import OUTCOME_FILE, Ending, Job, Outcome, ThreadError, out_of_time
 from gradblame.trial.lead_in import NEEDS_WHOLE_WATCH
 from gradblame.trial.process_trees import exit_with_children
 from gradblame.trial.worker.child_processes import IN_A_CHILD, ChildProcesses
@@ -37,6 +38,12 @@ from gradblame.trial.worker.variable_types import TypeLog
 _POLL = 0.25
 _PARENTS_TURN = 5.0
 """Seconds in which a parent must make a backward call of its own, once a child has made one."""
+_THREADS_TURN = 10.0
+"""Seconds for which a script's threads may go on after its last line."""
+_IN_A_THREAD = (
+    "in a thread, where a trial cannot watch it or compare an edit. "
+    "For a verdict, call the thread's function directly"
+)
 
 
 def run_job(folder: Path, job: Job, sharing: Sharing) -> NoReturn:
@@ -75,7 +82,19 @@ class _Run:
             self._cells.finish(self._job.program)
         except BaseException as error:
             self._ended_by(error)
+        self._wait_for_threads()
         self._report(finished=True)
+
+    def _wait_for_threads(self) -> None:
+        """A run with no finding must not miss an error there. A kernel waits for no thread."""
+        job = self._job
+        if job.plan.role == "control" and job.program.kind != "cells" and not self.count_findings():
+            reason = f"still had a thread running {_THREADS_TURN:.0f} s after its last line"
+            timer = threading.Timer(_THREADS_TURN, self.give_up, [reason])
+            timer.daemon = True
+            timer.start()
+            self._threads.wait_for_threads()
+            timer.cancel()
 
     def _run_earlier_cells(self) -> BaseException | None:
         """Return the error that an edit has caused there, if any."""
@@ -91,7 +110,7 @@ class _Run:
             self.start_session()
         made = self._cells.hand_over()
         self._sampler = Sampler(plan, self)
-        self._children = ChildProcesses(self._folder)
+        self._children, self._threads = ChildProcesses(self._folder), ThreadErrors()
         threading.Thread(target=faults.contain, args=[self._end_when_idle], daemon=True).start()
         if plan.role == "control":
             tracer().pause()
@@ -143,7 +162,10 @@ class _Run:
         if isinstance(error, SystemExit) and not error.code:
             self._report(finished=True, exited=place_of(error, cwd))
         self._end_if_out_of_memory(error)
-        if not is_autograd_error(error):
+        is_refusal = not self._job.program.is_exercise and self._protection.is_refusal(error)
+        if is_refusal:
+            self._report_if_late_enough(error)
+        elif not is_autograd_error(error):
             self._protection.check_error(error)
         self._report(
             finished=False,
@@ -153,7 +175,28 @@ class _Run:
             error_code=code_of(error),
             exception=failure_of(error),
             is_autograd_error=is_autograd_error(error),
+            is_refusal=is_refusal,
         )
+
+    def _report_if_late_enough(self, refusal: BaseException) -> None:
+        """Count the run as complete if the training has ended, or has gone on for two rounds."""
+        rule, is_control = self._sampler.stop_rule, self._job.plan.role == "control"
+        has_ended = is_control or not tracer().interrupts_training(refusal)
+        if self._sampler.is_in_lead_in or not rule.is_past_fault:
+            return
+        if has_ended or len(rule.rounds) > 2:
+            cwd = self._job.program.cwd
+            place, summary = place_of(refusal, cwd) or "its end", summary_of(refusal, cwd)
+            self._report(has_ended, cut_off=place, error_line=summary, error_code=code_of(refusal))
+
+    def _thread_error(self) -> ThreadError | None:
+        cwd, errors = self._job.program.cwd, self._threads.so_far()
+        for error in filter(is_autograd_error, errors):
+            self.give_up(f"{summary_of(error, cwd)} {_IN_A_THREAD}")
+        for error in errors:
+            if not self._protection.is_refusal(error):
+                return ThreadError(type(error).__name__, summary_of(error, cwd))
+        return None
 
     def _report(
         self, finished: bool, raised: BaseException | None = None, idle: bool = False, **more: Any
@@ -169,6 +212,7 @@ class _Run:
         if idle and self._job.plan.role == "reference":  # an edit can stop only at a backward call
             trace = trace.until(len(trace.passes) - 1)
         ending: Ending = "finished" if finished else "raised" if raised else "enough"
+        more["thread_error"] = self._thread_error()
         variables = self._types.close_with(raised) if self._types else {}
         if self._survey and diagnosis:
             more["lead_in"] = self._survey.choose(diagnosis, trace.passes)
@@ -210,7 +254,7 @@ class _Run:
         if (
             os.getpid() == self._pid or outcome.stop_reason
         ):  # a fork of the program may only stop the run
-            with self._finishing:
+            with self._finishing, suppress(OSError):  # the caller finds out if the disk is full
                 outcome = structs.replace(
                     outcome, seconds=self._monitor.seconds, replay=self._sharing.log
                 )

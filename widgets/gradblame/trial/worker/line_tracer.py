@@ -6,7 +6,8 @@ import linecache
 import os
 import sys
 import threading
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from types import CodeType, FrameType
@@ -112,6 +113,11 @@ class LineTracer:
             if _MONITORING:
                 _MONITORING.restart_events()
 
+    def interrupts_training(self, error: BaseException) -> bool:
+        """Return whether the error has ended a loop that held the latest backward call."""
+        innermost_first = reversed(list(traceback.walk_tb(error.__traceback__)))
+        return bool(self.log.loops & _loops_at(innermost_first))
+
     def close(self, finished: bool) -> LineLog:
         self._read_forks()
         files = {name: dict(lines) for name, lines in list(self.log.files.items())}
@@ -190,15 +196,19 @@ def code_file_of(filename: str) -> str:
 
 
 def _running_loops(innermost: FrameType) -> frozenset[int]:
+    return _loops_at((frame, frame.f_lineno) for frame in stack(innermost))
+
+
+def _loops_at(places: Iterable[tuple[FrameType, int]]) -> frozenset[int]:
     """Identify the loops in which the program is, also a library's, such as a trainer's."""
-    frames = [one for one in stack(innermost) if OWNERS[one.f_code.co_filename] != Owner.RUNTIME]
-    while frames and not is_users(frames[-1]):  # IPython's loop over statements is not one
+    frames = [one for one in places if OWNERS[one[0].f_code.co_filename] != Owner.RUNTIME]
+    while frames and not is_users(frames[-1][0]):  # IPython's loop over statements is not one
         frames.pop()
     return frozenset(
         hash((frame.f_code.co_filename, first))
-        for frame in frames
+        for frame, line in frames
         for first, last in _syntax_of(frame.f_code.co_filename).loop_bodies
-        if frame.f_code.co_firstlineno <= first <= (frame.f_lineno or 0) <= last
+        if frame.f_code.co_firstlineno <= first <= (line or 0) <= last
     )
 
 

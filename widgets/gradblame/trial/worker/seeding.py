@@ -12,26 +12,31 @@ import torch
 from gradblame.hooks import repeatable
 
 _SEED = 0
+_SOURCES = [random.Random() for _ in range(4)]
+"""Each source has a stream of its own, so that drawing from one does not move another."""
+_seed_random = random.Random.seed
 
 
-def seed_everything() -> None:
+def seed_everything(entropy: int) -> None:
     random.seed(_SEED)
     np.random.seed(_SEED)
     torch.manual_seed(_SEED)
     repeatable.fix_kernels()
-    _fix_fresh_entropy()
+    fix_entropy(entropy)
+    _replace_system_entropy()
 
 
-def _fix_fresh_entropy() -> None:
-    """Replace the system's entropy, which `default_rng()`, `Random()` and Gymnasium ask for.
+def fix_entropy(entropy: int) -> None:
+    for number, source in enumerate(_SOURCES, 1):
+        _seed_random(source, entropy + number)
 
-    Each source has a stream of its own, so that drawing from one does not move another.
-    """
-    urandom, system, seeds, torch_seeds = (random.Random(_SEED + n) for n in range(1, 5))
-    seed = random.Random.seed
+
+def _replace_system_entropy() -> None:
+    """`default_rng()`, `Random()`, `uuid4` and Gymnasium ask for it."""
+    urandom, system, seeds, torch_seeds = _SOURCES
 
     def seed_random(generator: random.Random, a: Any = None, version: int = 2) -> None:
-        seed(generator, seeds.getrandbits(64) if a is None else a, version)
+        _seed_random(generator, seeds.getrandbits(64) if a is None else a, version)
 
     os.urandom = urandom.randbytes
     vars(random)["_urandom"] = system.randbytes  # behind `secrets`, and so behind NumPy

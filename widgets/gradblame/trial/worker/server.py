@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import NoReturn
 
 import msgspec
+from msgspec import structs
 
 from gradblame.kinds import KINDS
+from gradblame.source import Program
 from gradblame.trial.job import JOB_FILE, Job
 from gradblame.trial.launcher import Reply, Request, go_inert
 from gradblame.trial.process_trees import exit_with_children
@@ -80,14 +82,32 @@ def _work(folder: Path, replies: int) -> NoReturn:
     os.environ.update(ENVIRONMENT)
     sys.path[:] = dict.fromkeys([*job.path, *sys.path])
     sys.dont_write_bytecode = True
-    protection = Protection(folder, job.program.cwd, job.limits.allow_effects)
-    program = job.program
+    if job.program.is_exercise:
+        job = _in_empty_folder(job, folder / "home")
+    protection, program = Protection(folder, job), job.program
     begins_in = Path(program.replay.folder) if program.replay else program.path_of(program.target)
     try:
         protection.start([begins_in.parent if begins_in.is_file() else begins_in], job.may_share)
-    except OSError as error:
-        protection.block(f"could not be kept away from your files ({error})")
+        _replace_links(program)
+    except Exception as fault:
+        protection.fail(fault)
     run_job(folder, job, Sharing(job, protection, run_job))
+
+
+def _in_empty_folder(job: Job, home: Path) -> Job:
+    home.mkdir()
+    os.environ["HOME"] = os.environ["USERPROFILE"] = str(home)
+    return structs.replace(job, program=structs.replace(job.program, cwd=str(home)))
+
+
+def _replace_links(program: Program) -> None:
+    """Only a trial may do this, since it changes the trial's view of the user's folder."""
+    for name, target in program.links:
+        link = Path(program.cwd, name)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        if target is not None:
+            link.symlink_to(target)
 
 
 def _reply(pipe: int, reply: Reply) -> None:

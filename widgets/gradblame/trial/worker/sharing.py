@@ -27,7 +27,7 @@ from gradblame.trial.worker.earlier_cells import EarlierCells
 from gradblame.trial.worker.forks import Forks
 from gradblame.trial.worker.isolation.protection import Protection
 from gradblame.trial.worker.monitor import Monitor
-from gradblame.trial.worker.seeding import seed_everything
+from gradblame.trial.worker.seeding import fix_entropy, seed_everything
 
 _WORTH_SHARING, _WORTH_TELLING = 1.0, 3.0
 """Seconds that the earlier cells take."""
@@ -44,7 +44,7 @@ class Sharing:
         protection: Protection,
         run_job: Callable[[Path, Job, Sharing], NoReturn],
     ) -> None:
-        self.protection, self.cells = protection, EarlierCells(job.limits.allow_effects)
+        self.protection, self.cells = protection, EarlierCells(not protection.commands_need)
         self._run_job, self._family = run_job, protection.scratch
         self._cells_run = self._stops = 0
         self._cost = ""
@@ -56,7 +56,7 @@ class Sharing:
     def run_earlier_cells(self, job: Job, monitor: Monitor) -> None:
         """Returns in a worker that is to finish `job`. A shared start never returns."""
         if not self._stops:
-            seed_everything()
+            seed_everything(job.earlier_entropy)
         program, obstacle, began = job.program, "", time.monotonic()
         start = program.shared_start() if job.may_share else None
         shared = len(start.cells) if start else 0
@@ -69,6 +69,7 @@ class Sharing:
             if seconds >= _WORTH_SHARING and may_stop and not (obstacle := _obstacle()):
                 self._serve(seconds, monitor)
         self.cells.run(program)
+        fix_entropy(job.entropy)
         if (seconds := time.monotonic() - began) >= _WORTH_TELLING and program.replay:
             cause = f" Their results cannot be shared, because they {obstacle}."
             self._cost = f"Each trial runs earlier cells again, which takes about {seconds:.0f} s."

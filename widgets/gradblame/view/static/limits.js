@@ -19,28 +19,36 @@ export class LimitsForm {
       value: limits.time,
     });
     const memory = h("input", { type: "number", min: 1, value: limits.memory_mb });
-    const effects = h("input", { type: "checkbox", checked: limits.allow_effects && "" });
+    const [commands, network, effects] = [
+      limits.allow_commands,
+      limits.allow_network,
+      limits.allow_effects,
+    ].map((allowed) => h("input", { type: "checkbox", checked: allowed && "" }));
     const oninput = () =>
       store.update({
         limits: {
           time: time.value ? time.valueAsNumber : null,
           memory_mb: memory.value ? Math.round(memory.valueAsNumber) : limits.memory_mb,
+          allow_commands: commands.checked,
+          allow_network: network.checked,
           allow_effects: effects.checked,
         },
       });
-    this.#fields = { time, memory, effects };
+    this.#fields = { time, memory, commands, network, effects };
     this.element = h(
       "div.gb-limits",
       { oninput },
       h("p", {}, h("b", {}, "Limits"), " for Apply and Find fixes"),
       h("label", {}, time, "seconds for each run of the program"),
       h("label", {}, memory, "MB of memory"),
-      h("label", {}, effects, "Allow effects: the program may run commands and change real files"),
+      h("label", {}, commands, "Allow commands: they run, and change no real file"),
+      h("label", {}, network, "Allow the network: every run repeats the program's uploads"),
+      h("label", {}, effects, "Allow effects: both, and real files may change"),
       button("Run again", onRun, { class: "gb-primary" }),
     );
   }
 
-  /** @param {"time" | "memory" | "effects"} field */
+  /** @param {"time" | "memory" | "commands" | "network" | "effects"} field */
   focus(field) {
     this.#fields[field].focus({ preventScroll: true });
   }

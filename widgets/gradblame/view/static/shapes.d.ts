@@ -30,7 +30,7 @@ declare namespace py {
     summary: string;
     problem: string;
     notes: Array<string>;
-    needs: "" | "effects" | "memory" | "time";
+    needs: "" | "commands" | "effects" | "memory" | "network" | "time";
     progress: string;
     tried: number;
     planned: number;
@@ -66,6 +66,8 @@ declare namespace py {
     time: number | null;
     memory_mb: number;
     allow_effects: boolean;
+    allow_commands: boolean;
+    allow_network: boolean;
   }
   interface Moment {
     phase: "backward" | "cut" | "forward" | "step" | "write";
@@ -170,7 +172,7 @@ declare namespace py {
     reason: string;
     objection: string;
     recommended: boolean;
-    needs: "" | "effects" | "memory" | "time";
+    needs: "" | "commands" | "effects" | "memory" | "network" | "time";
     error: string;
     notes: Array<string>;
     networks: Array<NetworkChart>;

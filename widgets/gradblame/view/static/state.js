@@ -52,7 +52,13 @@ export function initialState(id, page, offer) {
     afterPanel: 0,
     search: null,
     job: null,
-    limits: offer?.limits ?? { time: null, memory_mb: 0, allow_effects: false },
+    limits: offer?.limits ?? {
+      time: null,
+      memory_mb: 0,
+      allow_commands: false,
+      allow_network: false,
+      allow_effects: false,
+    },
     message: "",
   };
 }

@@ -12,6 +12,8 @@ const UNSAVED =
 const GRANTS = {
   time: "Allow more time…",
   memory: "Allow more memory…",
+  commands: "Allow commands…",
+  network: "Allow the network…",
   effects: "Allow effects…",
 };
 

@@ -1,1 +1,1 @@
-"""Keeps a trial from changing the user's files. `protection.py` puts the parts together."""
+"""Keeps a trial from touching anything outside itself. `protection.py` puts the parts together."""

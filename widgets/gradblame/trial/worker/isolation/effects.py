@@ -1,17 +1,20 @@
-"""Stops a trial before it runs a command or makes a write that the isolation cannot contain."""
+"""Watches Python's audit events, for the commands and writes that a trial may have to refuse."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
-from importlib.util import find_spec
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
-from gradblame.trial.worker.isolation.libraries import WRITE_OWN_FILES
 from gradblame.trial.worker.isolation.overlay import WRITE_FLAGS
-from gradblame.trial.worker.isolation.queries import is_query
+
+Checks = Mapping[str, Callable[..., Exception | None]]
+"""For each audit event, a function of its arguments. The program gets the error that it returns."""
 
 ENVIRONMENT = {
     "WANDB_MODE": "disabled",
@@ -45,51 +48,50 @@ _WRITES = {"os.remove": 1, "os.rmdir": 1, "os.mkdir": 1, "os.truncate": 1, "os.r
 """Audit events, with how many of their arguments are paths."""
 
 
-class Guarded(Protocol):
-    """What the audit hook asks of the isolation."""
+def guard(all_checks: Iterable[Checks], on_fault: Callable[[Exception], NoReturn]) -> None:
+    """Run the checks for the rest of this process. An error inside one is our own."""
+    by_event = defaultdict(list)
+    writing_report: set[int] = set()  # a thread that reports a fault must not meet it again
+    for checks in all_checks:
+        for event, check in checks.items():
+            by_event[event].append(check)
 
-    def check_write(self, path: Path) -> None: ...
+    def audit(event: str, args: tuple[Any, ...]) -> None:
+        if event not in by_event or threading.get_ident() in writing_report:
+            return
+        for check in by_event[event]:
+            try:
+                refusal = check(*args)
+            except Exception as fault:
+                writing_report.add(threading.get_ident())
+                on_fault(fault)
+            if refusal:
+                raise refusal
 
-    def block(self, reason: str) -> NoReturn: ...
+    sys.addaudithook(audit)
 
 
-def guard(isolation: Guarded, is_enforced: bool) -> None:
-    """Watch Python's audit events. Unless the system enforces the isolation, watch imports too."""
+def command_checks(check: Callable[[list[str]], None]) -> Checks:
+    def run(position: int, *args: Any) -> None:
+        check(words_of(args[position]))
 
-    def check_import(module: str) -> None:
-        if (library := module.partition(".")[0]) in WRITE_OWN_FILES and find_spec(library):
-            isolation.block(
-                f"loads `{library}`, which can write files in a way that a trial cannot "
-                "redirect on this system"
-            )
+    return {event: partial(run, position) for event, position in _COMMANDS.items()}
 
-    def check_command(event: str, args: tuple[Any, ...]) -> None:
-        if not is_query(words := words_of(args[_COMMANDS[event]])):
-            shown = " ".join(words[2:] if words[:2] == ["/bin/sh", "-c"] else words)
-            isolation.block(f"runs the command `{shown[:60]}`, which a trial cannot undo")
 
-    def check_write(event: str, args: tuple[Any, ...]) -> None:
+def write_checks(check: Callable[[Path], None]) -> Checks:
+    def write(event: str, *args: Any) -> None:
         if event != "open" or args[2] & WRITE_FLAGS:
             for path in args[: _WRITES.get(event, 1)]:
                 if not isinstance(path, int):
                     path = Path(os.fsdecode(path))
-                    if not (event == "os.mkdir" and path.exists()):
-                        isolation.check_write(path)
+                    if not (event == "os.mkdir" and os.path.exists(path)):  # noqa: PTH110
+                        check(path)
 
-    checks: dict[str, Callable[[str, tuple[Any, ...]], None]] = {
-        **dict.fromkeys(_COMMANDS, check_command),
-        **dict.fromkeys((*_WRITES, "open"), check_write),
-    }
-    if not is_enforced:
-        checks["import"] = lambda _event, args: check_import(args[0])
-        for module in WRITE_OWN_FILES.intersection(sys.modules):
-            check_import(module)
+    def bind(_socket: Any, address: Any) -> None:
+        if isinstance(address, str | bytes) and os.fsdecode(address)[:1] not in ("", "\0"):
+            check(Path(os.fsdecode(address)))  # a Unix socket is a file
 
-    def audit(event: str, args: tuple[Any, ...]) -> None:
-        if event in checks:
-            checks[event](event, args)
-
-    sys.addaudithook(audit)
+    return {"socket.bind": bind, **{event: partial(write, event) for event in (*_WRITES, "open")}}
 
 
 def words_of(command: Any) -> list[str]:

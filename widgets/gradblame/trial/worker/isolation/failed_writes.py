@@ -6,6 +6,8 @@ import errno
 import os
 from typing import Literal
 
+from gradblame.trial.scratch import NO_ROOM
+from gradblame.trial.worker.error_text import causes_of
 from gradblame.trial.worker.isolation.routes import Route
 
 Cause = Literal["refused", "unseen", "full", ""]
@@ -14,7 +16,7 @@ _REFUSALS: dict[Route, tuple[int, ...]] = {
     # EOVERFLOW and EACCES: a user namespace cannot copy the file of another user or group.
     "overlayfs": (errno.EROFS, errno.EXDEV, errno.EOVERFLOW, errno.EACCES),
     "landlock": (errno.EROFS, errno.EXDEV, errno.EACCES),
-    "python": (),
+    "python": (errno.EROFS,),  # an attempt to mount has left everything read-only
 }
 _NOT_ABOUT_FILES = NameError | AttributeError | TypeError | LookupError | SyntaxError | ImportError
 
@@ -27,16 +29,14 @@ def cause_of(error: BaseException, route: Route, c_errno: int) -> Cause:
     a failure in its own way, so this looks for the system's error in the messages and in `c_errno`,
     C's most recent error. A false match costs a verdict, but a missed one would blame the program.
     """
-    chain = [error]
-    while chain[-1].__context__ is not None:
-        chain.append(chain[-1].__context__)
+    chain = causes_of(error)
     messages = "\n".join(map(str, chain))
     last = 0 if isinstance(error, _NOT_ABOUT_FILES) else c_errno
 
     def is_reported(*codes: int) -> bool:
         return any(code == last or os.strerror(code) in messages for code in codes)
 
-    if is_reported(errno.ENOSPC):
+    if is_reported(*NO_ROOM):
         return "full"
     # Python's own file functions name the file. Where they are redirected, their errors are true.
     if route != "overlayfs" and any(getattr(link, "filename", None) for link in chain):

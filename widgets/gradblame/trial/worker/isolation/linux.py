@@ -1,4 +1,4 @@
-"""Calls the Linux system calls for namespaces, mounts and Landlock, which Python does not wrap.
+"""Calls the Linux system calls for namespaces, mounts, Landlock and seccomp, which Python lacks.
 
 Run as a script, this file exits with status 0 if the system allows mount namespaces. It imports
 only the standard library, because a process with a second thread cannot enter a user namespace.
@@ -23,6 +23,8 @@ _AT_FDCWD, _AT_RECURSIVE, _MNT_DETACH, _PR_SET_NO_NEW_PRIVS = -100, 0x8000, 2, 3
 # These have the same numbers on x86, ARM and POWER.
 _MOUNT_SETATTR, _LANDLOCK_CREATE, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT = 442, 444, 445, 446
 _WRITE_FILE, _REMOVE_AND_MAKE, _REFER, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
+_READ_FILE, _READ_FOLDER = 1 << 2, 1 << 3
+_SET_MODE_FILTER = 1
 
 
 @functools.cache
@@ -124,17 +126,38 @@ def allow_writes_only_under(paths: Iterable[Path]) -> None:
     version = landlock_version()
     to_files = _WRITE_FILE | (_TRUNCATE if version >= 3 else 0)
     to_folders = to_files | _REMOVE_AND_MAKE | (_REFER if version >= 2 else 0)
-    rules = _call("syscall", _LANDLOCK_CREATE, struct.pack("Q", to_folders), 8, 0)
+    _restrict(to_folders, [(path, to_folders if path.is_dir() else to_files) for path in paths])
+
+
+def allow_reads_only_under(paths: Iterable[Path], may_list: Iterable[Path]) -> None:
+    """Make Landlock refuse to open every other file, and to list every other folder."""
+    folders = [(path, _READ_FOLDER) for path in may_list if path.is_dir()]
+    _restrict(_READ_FILE | _READ_FOLDER, [*folders, *((path, _READ_FILE) for path in paths)])
+
+
+def _restrict(handled: int, allowed: list[tuple[Path, int]]) -> None:
+    # A set of rules that is silent on this right refuses every move between folders.
+    refer = _REFER if landlock_version() >= 2 and not handled & _REFER else 0
+    rules = _call("syscall", _LANDLOCK_CREATE, struct.pack("Q", handled | refer), 8, 0)
     try:
-        for path in filter(os.path.exists, paths):
-            descriptor = os.open(path, os.O_PATH)
-            rule = struct.pack("=Qi", to_folders if path.is_dir() else to_files, descriptor)
-            _call("syscall", _LANDLOCK_ADD_RULE, rules, 1, rule, 0)
-            os.close(descriptor)
+        for path, rights in [*allowed, (Path("/"), refer)]:
+            if rights and os.path.exists(path):  # noqa: PTH110 (it may be out of this user's reach)
+                descriptor = os.open(path, os.O_PATH)
+                rule = struct.pack("=Qi", rights, descriptor)
+                _call("syscall", _LANDLOCK_ADD_RULE, rules, 1, rule, 0)
+                os.close(descriptor)
         _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
         _call("syscall", _LANDLOCK_RESTRICT, rules, 0)
     finally:
         os.close(rules)
+
+
+def add_filter(seccomp: int, steps: list[tuple[int, int, int, int]], flags: int) -> int:
+    """Filter the system calls of this thread and of all that it starts, by a program in BPF."""
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    return _call("syscall", seccomp, _SET_MODE_FILTER, flags, program)
 
 
 if __name__ == "__main__":

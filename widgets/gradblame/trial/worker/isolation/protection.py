@@ -6,40 +6,86 @@ import multiprocessing
 import multiprocessing.spawn
 import os
 import pickle
+import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from msgspec import msgpack
 
+from gradblame.hooks import file_functions
+from gradblame.model.errors import cause_of as fault_text
 from gradblame.model.judgement import Need
+from gradblame.trial.job import Job
 from gradblame.trial.process_trees import exit_with_children
-from gradblame.trial.worker.error_text import place_of
-from gradblame.trial.worker.isolation import effects, linux, mounts, redirect
+from gradblame.trial.scratch import FULL_DISK, NO_ROOM
+from gradblame.trial.worker.error_text import causes_of, place_of
+from gradblame.trial.worker.isolation import (
+    connections,
+    effects,
+    libraries,
+    linux,
+    mounts,
+    redirect,
+    standard_input,
+    supervision,
+    withheld,
+)
 from gradblame.trial.worker.isolation.failed_writes import cause_of, is_misread_path
 from gradblame.trial.worker.isolation.overlay import Overlay
+from gradblame.trial.worker.isolation.peers import Peers
+from gradblame.trial.worker.isolation.queries import is_query
+from gradblame.trial.worker.isolation.reads import ReadableFiles
 from gradblame.trial.worker.isolation.routes import (
     BLOCKED_FILE,
     FOLDERS_VARIABLE,
+    ROUTE_VARIABLE,
     BlockedEffect,
     Route,
     usable_routes,
 )
 
 _DEVICES, _PROC = Path("/dev"), Path("/proc")
-_ASK_FOR_CONSENT = ". With your consent it would do that for real, in every trial"
+_WITH_CONSENT: dict[Need, str] = {
+    "": "",
+    "commands": ". With your consent it would run in every trial, and still change no real file",
+    "network": ". On this system that could reach the network",
+    "effects": ". With your consent it would do that for real, in every trial",
+}
+_COMMAND_FAILED = withheld.Withheld("kept a command from changing real files", "effects")
 
 
 class Protection:
     """The isolation of one trial. All that the trial writes ends up in its scratch folder."""
 
-    def __init__(self, scratch: Path, cwd: str, allow_effects: bool) -> None:
-        self.scratch, self._cwd, self._allow_effects = scratch, cwd, allow_effects
+    def __init__(self, scratch: Path, job: Job) -> None:
+        self._cwd, self._limits = job.program.cwd, job.limits
+        self._peers = Peers(os.getpid(), scratch)
+        self._readable = ReadableFiles(scratch) if job.program.is_exercise else None
         self._route: Route = "python"
+        self._is_supervised = False
         self._layers: list[mounts.Layer] = []
         self._overlay: Overlay | None = None
+
+    @property
+    def scratch(self) -> Path:
+        return self._peers.scratch
+
+    @property
+    def compiled_code_needs(self) -> Need:
+        """The missing consent for code that Python cannot watch, where the system cannot either."""
+        if self._route == "python":
+            return self._limits.missing("effects")
+        return "" if self._is_supervised else self._limits.missing("network")
+
+    @property
+    def commands_need(self) -> Need:
+        if self._route == "python":
+            return self.compiled_code_needs
+        return self._limits.missing("commands") or self.compiled_code_needs
 
     def start(self, folders: list[Path], will_fork: bool) -> None:
         """Isolate this process, before it starts a thread. The program may write in `folders`.
@@ -47,13 +93,17 @@ class Protection:
         A process that `will_fork` trials gets no Landlock on top of overlayfs, since Landlock
         would forbid their mounts.
         """
-        places = _places([Path(self._cwd), *folders], self.scratch)
         self._use_temporary_folder()
+        if is_offline := bool(self._limits.missing("network")):
+            os.environ.update(connections.ENVIRONMENT)
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{self.scratch / 'tmp' / 'mlflow.db'}"
-        routes: list[Route] = ["python"] if self._allow_effects else usable_routes(os.environ)
+        routes: list[Route] = ["python"]
+        if self._limits.missing("effects") and os.environ.get(ROUTE_VARIABLE) != "python":
+            self._is_supervised = supervision.submit(self.scratch, not is_offline)
+            routes = usable_routes(os.environ, hides_files=bool(self._readable))
         if routes[0] == "overlayfs":
             try:
-                self._mount(places, will_fork)
+                self._mount(_places([Path(self._cwd), *folders], self.scratch), will_fork)
             except OSError:
                 routes.pop(0)
         self._route = routes[0]
@@ -65,7 +115,8 @@ class Protection:
 
     def branch(self, scratch: Path) -> None:
         """In a fork, go on with a copy of all that was written so far, kept in `scratch`."""
-        folder, earlier_scratch, self.scratch = Path.cwd(), self.scratch, scratch
+        folder, earlier_scratch = Path.cwd(), self.scratch
+        self._peers.pid, self._peers.scratch = os.getpid(), scratch
         if earlier := self._overlay:
             with earlier.bypassed():
                 self._overlay = earlier.copied_to(str(scratch))
@@ -79,7 +130,7 @@ class Protection:
         """Return the path under which the program knows the file that is really at `place`."""
         return self._overlay.as_seen(place) if self._overlay else place
 
-    def check_write(self, path: Path) -> None:
+    def _check_write(self, path: Path) -> None:
         """Stop the trial before Python makes a write that would be refused or would be real."""
         if self._overlay:
             if not self._overlay.is_harmless(path):
@@ -91,15 +142,34 @@ class Protection:
             reason = f"changes `{path}`, which a trial cannot redirect"
             self.block(reason, in_overlayfs=True, folder=str(folder))
 
+    def _check_command(self, words: list[str]) -> None:
+        if not is_query(words, may_read_files=not self._readable):
+            shown = " ".join(words[2:] if words[:2] == ["/bin/sh", "-c"] else words)
+            self.block(f"runs the command `{shown[:60]}`", needs=self.commands_need)
+
+    def _stop_for_library(self, name: str) -> None:
+        reason = f"loads the compiled code of `{name}`, which a trial cannot watch"
+        self.block(reason, needs=self.compiled_code_needs)
+
+    def _leave_out_library(self, name: str) -> None:
+        what = f"did not load the compiled code of `{name}`"
+        withheld.note(self.scratch, withheld.Withheld(what, self.compiled_code_needs))
+
+    def is_refusal(self, error: BaseException) -> bool:
+        """Return whether a refused connection would explain `error`. The caller knows of any."""
+        in_command = not (self.commands_need or self._limits.allow_effects) and any(
+            isinstance(one, subprocess.CalledProcessError) for one in causes_of(error)
+        )
+        if in_command:
+            withheld.note(self.scratch, _COMMAND_FAILED)
+        is_offline = bool(self._limits.missing("network"))
+        return is_offline and (in_command or connections.is_refusal(error, self.scratch))
+
     def check_error(self, error: BaseException) -> None:
         """Stop the trial if the isolation may have caused `error`, which the program raised."""
         cause = cause_of(error, self._route, self._errno.value if self._errno is not None else 0)
         if cause == "full":
-            reason = (
-                f"finds no room for its files in {self.scratch.parent}, where a trial keeps them. "
-                "Free some space there, or set TMPDIR to a larger folder"
-            )
-            self.block(reason, error, needs="")
+            self.block(FULL_DISK, error, needs="")
         if cause == "refused":
             reason = (
                 "writes a file from compiled code, at a place that a trial cannot redirect on this "
@@ -118,6 +188,15 @@ class Protection:
                 "written in this trial. Run the program once outside gradblame, so that it exists"
             )
             self.block(reason, error, needs="")
+        if file_functions.__file__ in str(error):  # TorchScript quotes what it cannot compile
+            reason = "saves a file from TorchScript, which a trial cannot redirect on this system"
+            self.block(reason, error, needs="")
+
+    def fail(self, fault: Exception) -> NoReturn:
+        """End the trial after an error in the isolation itself."""
+        reason = f"was stopped, because gradblame failed to isolate it. {fault_text(fault)}"
+        is_full = isinstance(fault, OSError) and fault.errno in NO_ROOM
+        self.block(FULL_DISK if is_full else reason.rstrip("."), needs="")
 
     def block(
         self,
@@ -128,12 +207,14 @@ class Protection:
         folder: str = "",
     ) -> NoReturn:
         """End the trial, since the program could catch an exception and go another way."""
-        reason += _ASK_FOR_CONSENT if needs else ""
+        reason += _WITH_CONSENT[needs]
         line = place_of(error or sys._getframe(), self._cwd)
         reason, line, folder = (t.encode(errors="replace").decode() for t in (reason, line, folder))
         draft = self.scratch / f"{BLOCKED_FILE}.{os.getpid()}"
-        draft.write_bytes(msgpack.encode(BlockedEffect(reason, line, needs, in_overlayfs, folder)))
-        draft.replace(self.scratch / BLOCKED_FILE)
+        effect = BlockedEffect(reason, line, needs, in_overlayfs, folder)
+        with suppress(OSError):  # the caller finds out if the disk is full
+            draft.write_bytes(msgpack.encode(effect))
+            draft.replace(self.scratch / BLOCKED_FILE)
         exit_with_children()
 
     def _can_write(self, path: Path) -> bool:
@@ -159,6 +240,8 @@ class Protection:
         devices = [path for path in _DEVICES.iterdir() if not path.is_symlink()]
         writable = [path for path in devices if not (is_in_memory and path == mounts.SHARED_MEMORY)]
         linux.allow_writes_only_under([self.scratch, _PROC, *writable])
+        if self._readable:
+            self._readable.enforce()
 
     def _patch_python(self) -> None:
         if self._overlay:
@@ -167,10 +250,25 @@ class Protection:
             redirect.activate(self._overlay)
         else:
             mounts.rename_by_copying()
-        if not self._allow_effects:
-            effects.guard(self, is_enforced=self._route != "python")
         self._pass_to_spawned_children()
         self._errno = linux.c_errno() if sys.platform == "linux" else None
+        effects.guard(self._checks(), self.fail)
+
+    def _checks(self) -> Iterator[effects.Checks]:
+        yield standard_input.checks(lambda: withheld.note(self.scratch, withheld.EMPTY_INPUT))
+        if not self._limits.missing("effects"):
+            return
+        yield effects.write_checks(self._check_write)
+        if self.commands_need:
+            yield effects.command_checks(self._check_command)
+        if self.compiled_code_needs:
+            yield libraries.checks(self._stop_for_library, self._leave_out_library)
+        if self._limits.missing("network"):
+            yield connections.network_checks(self._peers, self._is_supervised)
+        if not self._is_supervised:
+            yield connections.signal_checks(self._peers)
+        if self._readable and self._route == "python":
+            yield self._readable.checks()
 
     def _pass_to_spawned_children(self) -> None:
         """Have a child that `multiprocessing` spawns patch Python before it reruns the script."""

@@ -40,9 +40,10 @@ _GIT_OPTIONS = re.compile(r"(-C|--git-dir|--work-tree)(=.*)?|--no-pager|--no-opt
 _SHELL = re.compile(r'(?i)("[^"]*\\|\S*\\)?(cmd|command)(\.exe|\.com)?"? /c "?(.*?)"?')
 _DISCARD = re.compile(r"(?i)\s[12&]?> ?(/dev/null|nul|&[12])(?=\s|$)")
 _SEPARATORS = ("|", "&&", "||", ";")
+_READERS = ("cut", "file", "git", "grep", "head", "tail", "wc")
 
 
-def is_query(words: list[str]) -> bool:
+def is_query(words: list[str], may_read_files: bool = True) -> bool:
     """Return whether the command only reports. One word is read as a whole command line.
 
     That is the form in which a shell takes a command, and in which Windows reports every command.
@@ -50,7 +51,9 @@ def is_query(words: list[str]) -> bool:
     if len(words) == 3 and _program(words[0]) in ("sh", "bash") and words[1] == "-c":
         words = words[2:]
     commands = _split(words[0]) if len(words) == 1 else [words]
-    return bool(commands) and all(map(_only_reports, commands))
+    if not (commands and all(map(_only_reports, commands))):
+        return False
+    return may_read_files or not any(_program(command[0]) in _READERS for command in commands)
 
 
 def _split(line: str) -> list[list[str]]:

@@ -91,11 +91,13 @@ def _copy_through_open(source: str, target: str, *_flags: Any) -> None:
 
 def _place_for_torch(file: Any, use: Use) -> Any:
     """Return the path to hand to a function that opens `file` from C++."""
-    if _overlay is None or not isinstance(file, str | os.PathLike):
+    if _overlay is None or not (file and isinstance(file, str | os.PathLike)):
         return file
     with _overlay.bypassed():
         if use == "read":
-            return in_ascii(_to_read(_overlay, os.fspath(file)))
+            place = _to_read(_overlay, os.fspath(file))
+            sys.audit("open", place, "r", os.O_RDONLY)
+            return in_ascii(place)
         return in_ascii(_overlay.to_write(_overlay.locate(file), use == "update"))
 
 

@@ -32,14 +32,17 @@ class BlockedEffect(Struct, frozen=True):
     """Where the write went, if that is known. Another try can cover that folder too."""
 
 
-def usable_routes(environment: Mapping[str, str]) -> list[Route]:
-    """Return the routes that this system offers and the environment allows, the strongest first."""
+def usable_routes(environment: Mapping[str, str], hides_files: bool = False) -> list[Route]:
+    """Return the routes that this system offers and the environment allows, the strongest first.
+
+    Overlayfs shows every file, so it is of no use to a trial that `hides_files`.
+    """
     routes: list[Route] = list(get_args(Route))
     wanted = environment.get(ROUTE_VARIABLE) or routes[0]
     if wanted not in routes:
         raise GradblameError(f"{ROUTE_VARIABLE} is {wanted!r}. Its values are {listed(routes)}.")
     del routes[: get_args(Route).index(wanted)]
-    if "overlayfs" in routes and not linux.allows_namespaces():
+    if "overlayfs" in routes and (hides_files or not linux.allows_namespaces()):
         routes.remove("overlayfs")
     if "landlock" in routes and not linux.landlock_version():
         routes.remove("landlock")

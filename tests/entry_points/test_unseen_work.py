@@ -1,0 +1,58 @@
+"""A program whose work gradblame could not see is never told that all is well."""
+
+from textwrap import indent
+
+import pytest
+
+from support.command import FAULTY, FIXED, gradblame, write
+
+WORK = f"import threading, time\ndef work():\n    time.sleep(0.3)\n{indent(FAULTY, '    ')}"
+STARTS = {
+    "joined": "thread = threading.Thread(target=work); thread.start(); thread.join()",
+    "left running": "threading.Thread(target=work).start()",
+    "in a pool": "from concurrent.futures import ThreadPoolExecutor\n"
+    "with ThreadPoolExecutor() as pool: pool.submit(work)",
+}
+
+
+@pytest.mark.parametrize("start", STARTS.values(), ids=STARTS)
+def test_an_autograd_error_in_a_thread(tmp_path, start):
+    write(tmp_path, {"a.py": f"import torch\n{WORK}{start}"})
+    ran = gradblame(tmp_path, "run", "a.py")
+    assert ran.status != 0
+    assert "A thread of the program failed with RuntimeError" in ran.err
+    fixed = gradblame(tmp_path, "fix", "a.py")
+    assert fixed.status == 2
+    assert "in a thread" in " ".join(fixed.err.split())
+
+
+def test_another_error_in_a_thread(tmp_path):
+    failing = "import threading\nthread = threading.Thread(target=lambda: 1 / 0)\n"
+    failing += "thread.start(); thread.join()\n"
+    files = {"fault.py": FAULTY, "a.py": failing + FAULTY, "b.py": failing + FIXED}
+    write(tmp_path, files)
+    assert gradblame(tmp_path, "run", "b.py").status == 2
+    assert gradblame(tmp_path, "fix", "b.py").status == 2
+    inherited = gradblame(tmp_path, "judge", "a.py", "b.py").out
+    assert inherited.startswith("verified")
+    assert "ZeroDivisionError" in inherited
+    assert gradblame(tmp_path, "judge", "fault.py", "b.py").out.startswith("unchecked")
+
+
+def test_an_error_that_the_program_takes_from_a_future_is_handled(tmp_path):
+    handled = "from concurrent.futures import ThreadPoolExecutor\n"
+    handled += "assert ThreadPoolExecutor().submit(lambda: 1 / 0).exception()\n"
+    write(tmp_path, {"a.py": handled + FIXED})
+    assert gradblame(tmp_path, "run", "a.py").status == 0
+    assert gradblame(tmp_path, "fix", "a.py").status == 0
+
+
+@pytest.mark.parametrize(
+    "read",
+    ["list(sys.stdin)", "sys.stdin.buffer.read()", "open(0).read()", "os.read(0, 9)", "input()"],
+)
+def test_a_program_that_reads_standard_input(tmp_path, read):
+    write(tmp_path, {"a.py": f"import os, sys\n{FIXED}if {read}:\n{indent(FAULTY, '    ')}"})
+    ran = gradblame(tmp_path, "fix", "a.py", stdin=b"1\n")
+    assert ran.status == 2
+    assert "standard input" in " ".join(ran.err.split())
