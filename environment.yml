@@ -18,7 +18,7 @@ dependencies:
   - nbformat>=5.9
   - nbval>=0.11
   - numpy
-  - psutil>=5.9
+  - psutil>=6
   - pytest>=8
   - python-graphviz>=0.20
   - pip

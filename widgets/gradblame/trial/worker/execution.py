@@ -160,6 +160,7 @@ class _Run:
     def _ended_by(self, error: BaseException) -> NoReturn:
         cwd = self._job.program.cwd
         if isinstance(error, SystemExit) and not error.code:
+            self._wait_for_threads()
             self._report(finished=True, exited=place_of(error, cwd))
         self._end_if_out_of_memory(error)
         is_refusal = not self._job.program.is_exercise and self._protection.is_refusal(error)

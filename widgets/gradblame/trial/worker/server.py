@@ -82,13 +82,13 @@ def _work(folder: Path, replies: int) -> NoReturn:
     os.environ.update(ENVIRONMENT)
     sys.path[:] = dict.fromkeys([*job.path, *sys.path])
     sys.dont_write_bytecode = True
-    if job.program.is_exercise:
-        job = _in_empty_folder(job, folder / "home")
     protection, program = Protection(folder, job), job.program
     begins_in = Path(program.replay.folder) if program.replay else program.path_of(program.target)
     try:
         protection.start([begins_in.parent if begins_in.is_file() else begins_in], job.may_share)
         _replace_links(program)
+        if program.is_exercise:
+            job = _in_empty_folder(job, folder / "home")
     except Exception as fault:
         protection.fail(fault)
     run_job(folder, job, Sharing(job, protection, run_job))

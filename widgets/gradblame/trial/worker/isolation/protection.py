@@ -64,7 +64,7 @@ class Protection:
     def __init__(self, scratch: Path, job: Job) -> None:
         self._cwd, self._limits = job.program.cwd, job.limits
         self._peers = Peers(os.getpid(), scratch)
-        self._readable = ReadableFiles(scratch) if job.program.is_exercise else None
+        self._readable = ReadableFiles(scratch, self._cwd) if job.program.is_exercise else None
         self._route: Route = "python"
         self._is_supervised = False
         self._layers: list[mounts.Layer] = []
