@@ -17,10 +17,10 @@ from msgspec import Struct, structs
 
 from gradblame.cancelling import CancelToken
 from gradblame.course.catalog import Exercise
-from gradblame.course.expected import comparisons, first_numbers, recorded
+from gradblame.course.expected import comparisons, first_numbers
 from gradblame.course.reasons import Reason, why_not, why_passed
 from gradblame.course.sheet_record import RecordedRun, RecordedSolution, SheetRecord, read_record
-from gradblame.course.typed_gradients import seems_typed, why_typed, with_varied_run
+from gradblame.course.typed_gradients import record_of, seems_typed, why_typed
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
 from gradblame.model.judgement import Comparison, Judgement
@@ -84,12 +84,9 @@ class Checker:
 
     def learners_copy(self, exercise: Exercise) -> Exercise:
         """Return the exercise with a record of what its solutions compute, and no solution."""
-        solutions = []
-        for text in exercise.solved():
-            judge = self._solution(exercise, text)
-            solutions.append(with_varied_run(judge, recorded(*judge.baseline())))
+        solutions = tuple(record_of(self._solution(exercise, each)) for each in exercise.solved())
         starter = first_numbers(self._judge(exercise.starter).sampled().trace)
-        return exercise.without_answers(SheetRecord(tuple(solutions), starter).encode())
+        return exercise.without_answers(SheetRecord(solutions, starter).encode())
 
     def cancel(self) -> None:
         """Stop the checks that are running, and all later ones."""
@@ -97,11 +94,13 @@ class Checker:
 
     def _against_solutions(self, exercise: Exercise, own: Judge) -> Iterator[_Attempt]:
         for text in exercise.solved():
-            judge, solution = self._solution(exercise, text), None
+            judge = self._solution(exercise, text)
             judgement = judge.judge(own.before, self._cancel)
-            if _matches(judgement):
-                solution = with_varied_run(judge, recorded(judge.sampled(self._cancel).trace))
-            yield judgement, solution
+            if judgement.verdict == "unchecked" and not judgement.failure:
+                # The judge cuts a long answer short. Run it whole, as a learner's copy does.
+                whole = _judgement(own.sampled(self._cancel), record_of(judge).as_written)
+                judgement = whole if _matches(whole) else judgement
+            yield judgement, record_of(judge) if _matches(judgement) else None
 
     def _against_record(self, exercise: Exercise, answer: str, own: Judge) -> CheckResult:
         record, run = read_record(exercise.expected, exercise.id), own.sampled(self._cancel)

@@ -19,8 +19,9 @@ _NEAR = 1e-3
 """A right answer's small constant, as in `sqrt(x + 1e-8)`, may matter more for other values."""
 
 
-def with_varied_run(solution: Judge, as_written: RecordedRun) -> RecordedSolution:
-    """Add what a solution computes from other starting values."""
+def record_of(solution: Judge) -> RecordedSolution:
+    """Return what a solution computes as it is written, and from other starting values."""
+    as_written = recorded(*solution.baseline())
     return RecordedSolution(as_written, recorded(*solution.baseline(starting_values(as_written))))
 
 

@@ -20,11 +20,6 @@ class LayoutError(GradblameError):
 @lru_cache(maxsize=32)  # a report shows one graph twice: as the widget and as its picture
 def run_graphviz(sources: tuple[str, ...], output_format: str, time_limit: float) -> str:
     """Return Graphviz's output for each of the DOT sources, one after another."""
-    return graphviz_bytes(sources, output_format, time_limit).decode()
-
-
-def graphviz_bytes(sources: tuple[str, ...], output_format: str, time_limit: float) -> bytes:
-    """Return the same in a format that is not text, such as PDF."""
     if dot := shutil.which("dot"):
         command, separator = [dot, f"-T{output_format}"], "\n"
     else:
@@ -41,4 +36,4 @@ def graphviz_bytes(sources: tuple[str, ...], output_format: str, time_limit: flo
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise LayoutError(f"Graphviz failed ({reason or f'exit {done.returncode}'})")
-    return done.stdout
+    return done.stdout.decode()
