@@ -99,11 +99,12 @@ def test_each_zero_has_its_reason_in_the_csv(canvas):
 
 def test_each_marked_student_gets_one_page_of_the_type_that_they_handed_in(canvas):
     assert sorted(path.name for path in (canvas[0] / "pages").iterdir()) == [
+        "Wrong-Format-103.html",
         "copiedsolutions_105_5_feedback.ipynb",
         "half_102_3_feedback.zip",
         "twofiles_101_2_feedback.ipynb",
-        "wrongformat_103_4_feedback.pdf",
     ]
+    assert "The bulk upload ignores Wrong-Format-103.html." in canvas[1]
     book = nbformat.read(canvas[0] / "pages/twofiles_101_2_feedback.ipynb", 4)
     assert "2 of 2 points" in MarkdownIt().render(book.cells[0].source)
 
@@ -153,6 +154,30 @@ def test_a_moodle_worksheet_is_filled_by_the_points_of_a_private_sheet(tmp_path,
     text = (tmp_path / "pages/Ana-Peña_17_assignsubmission_file_feedback.html").read_text("utf-8")
     assert "3.5 of 4.5 points</strong>, handed in late" in text
     assert "<code>ValueError: &lt;img src=x onerror=alert(1)&gt; [a](b)</code>" in text
+
+
+def test_a_moodle_groups_mark_and_page_reach_its_members_only(tmp_path, monkeypatch, capsys):
+    rows = [(1, "Blau", "3"), (2, "Rot", ""), (3, "Blau", ""), (4, "Rot", ""), (5, "Grün", "7")]
+    worksheet = "ID,Name,Status,Gruppe,Note,Max\n" + "".join(
+        f"Teilnehmer/in{number},Kim {'ABCDE'[number - 1]},Ja,{group},{mark},10\n"
+        for number, group, mark in rows
+    )
+    files = {
+        "Rot_3_assignsubmission_file/a.ipynb": notebook(RIGHT[0]),
+        "Blau_4_assignsubmission_file/a.ipynb": notebook(FAULTY),
+    }
+    write(tmp_path, {"roster.csv": worksheet, "class.zip": zipped(files)})
+    monkeypatch.chdir(tmp_path)
+    options = "--only softplus --roster roster.csv --column Note --gradebook out.csv --feedback fb"
+    assert main(["grade", *options.split(), "class.zip"]) == 1
+    marks = csv.DictReader((tmp_path / "out.csv").read_text("utf-8").splitlines())
+    assert [row["Note"] for row in marks] == ["0", "10", "0", "10"]
+    assert "keep what they have:\n  Kim E (5): 7\n" in capsys.readouterr().out
+    passed = {path.name: "✓" in path.read_text("utf-8") for path in (tmp_path / "fb").iterdir()}
+    assert passed == {
+        "Rot_3_assignsubmission_file_feedback.html": True,
+        "Blau_4_assignsubmission_file_feedback.html": False,
+    }
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from msgspec import msgpack, structs
 
 from gradblame.cli import main
 from gradblame.course import Sheet
-from gradblame.course.catalog import course_sheets
+from gradblame.course.catalog import course_sheets, read_sheet
 from gradblame.course.check import Checker
 from gradblame.course.saved_notebooks import answer_cell, pack, unpack
 from gradblame.model.errors import GradblameError
@@ -141,3 +141,15 @@ def test_a_broken_sheet_is_refused_and_marks_no_one(tmp_path, capsys, text, mess
     assert main(["grade", "--csv", "marks.csv", "--sheet", "week-3.toml", "."]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "marks.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "message"),
+    [("Übung (1).toml", "utf-8", "^Rename .*ASCII"), ("a.toml", "utf-16", "Save it as UTF-8")],
+)
+def test_a_sheet_that_is_saved_in_the_wrong_way_says_how_to_save_it(
+    tmp_path, name, encoding, message
+):
+    (tmp_path / name).write_text(SHEET, encoding)
+    with pytest.raises(GradblameError, match=message):
+        read_sheet(tmp_path / name)

@@ -70,21 +70,7 @@ def test_a_zip_holds_the_page(tmp_path):
     assert b"0 of 1 points" in zipfile.ZipFile(io.BytesIO(data)).read("feedback.html")
 
 
-@pytest.mark.parametrize(
-    ("suffix", "start", "part"),
-    [
-        (".html", b"<!doctype html>", b"0 of 1 points"),
-        (".txt", b"Feedback for a\n0 of 1 points", b"\nx = '<b>$a$ [a](b)'\n"),
-        (".py", b"# Feedback for a\n", b"\n# x = '<b>"),
-        (".pdf", b"%PDF-", b"startxref"),
-    ],
-)
-def test_a_page_has_the_type_of_the_attachment(tmp_path, suffix, start, part):
-    name, data, _ = page(tmp_path, f"li_1_7_a{suffix}")
-    assert (name, data[: len(start)], part in data) == (f"li_1_7_feedback{suffix}", start, True)
-
-
-@pytest.mark.parametrize("handed_in", ["li_1_7_a.docx", "li_1_text.html"])
+@pytest.mark.parametrize("handed_in", ["li_1_7_a.pdf", "li_1_text.html"])
 def test_a_page_that_canvas_cannot_deliver_is_named(tmp_path, handed_in):
     name, _, lines = page(tmp_path, handed_in)
     assert (name, lines[1]) == (
@@ -93,7 +79,7 @@ def test_a_page_that_canvas_cannot_deliver_is_named(tmp_path, handed_in):
     )
 
 
-@pytest.mark.parametrize("suffix", [".pdf", ".zip", ".ipynb", ".html", ".txt", ".docx"])
+@pytest.mark.parametrize("suffix", [".pdf", ".zip", ".ipynb", ".html"])
 def test_a_second_run_leaves_no_page_of_the_first(tmp_path, suffix):
     page(tmp_path, f"li_1_7_a{suffix}")
     assert page(tmp_path, "li_1_9_a.ipynb")[0] == "li_1_9_feedback.ipynb"
@@ -101,7 +87,7 @@ def test_a_second_run_leaves_no_page_of_the_first(tmp_path, suffix):
 
 def test_a_second_run_loses_nothing_that_the_instructor_wrote(tmp_path):
     name, data, _ = page(tmp_path, "li_1_7_a.html")
-    own = {"notes.txt": b"a", "example.html": data, "roy_2_5_feedback.html": b"<p>Good</p>"}
+    own = {"notes.txt": b"a", "example.html": data, "my_feedback.html": b"<p>Good</p>"}
     edited, in_the_way = data.replace(b"It is cut.", b"See me."), b"mine"
     write(tmp_path, {**own, name: edited, "li_1_9_feedback.html": in_the_way})
     write_pages([grade({"li_1_9_a.html": PROGRAM})], tmp_path)

@@ -128,6 +128,16 @@ def test_moodles_columns_may_be_moved_or_deleted(roster):
     assert (student.id, student.name, column.index, column.maximum) == (17, "Ana Peña", 0, None)
 
 
+def test_canvas_gets_moved_columns_back_in_its_own_order(roster):
+    read = roster('Week (5),Section,ID,Student\n6,,,Points Possible\n,A,102,"Li, Bo"\n')
+    filled = read.filled(read.column(None), {read.students[0]: 3}).decode()
+    assert filled == 'Student,ID,Section,Week (5)\nPoints Possible,,,6\n"Li, Bo",102,A,3\n'
+
+
+def test_moodles_maximum_is_found_if_its_first_cell_is_empty(roster):
+    assert roster(MOODLE.replace("20.00", "", 1)).column(None).maximum == 20
+
+
 def test_one_cell_that_looks_like_a_decimal_comma_does_not_change_the_marks(roster):
     read = roster(CANVAS.replace("A, B, and C", "1,2"))
     assert b"ana,A,4.5\n" in read.filled(read.column("Week 1"), {read.students[0]: 4.5})
@@ -163,6 +173,7 @@ def test_canvas_may_split_the_name_and_a_spreadsheet_may_drop_empty_cells(roster
     [
         ("", None, "lists no student"),
         ("name,mark\nAna,3\n", None, "is not a Canvas gradebook"),
+        (f"Week 1\n{CANVAS}", None, "starts with 'Week 1'. If you added rows above the header"),
         (CANVAS.encode("cp1252"), None, "Save it as CSV UTF-8"),
         (CANVAS.replace(",102,", ",1.02E+2,"), None, "row 5: the ID of Li, Bo is '1.02E"),
         (CANVAS.replace(",102,", ",101,"), None, "row 5: the ID 101 is also in row 4"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
@@ -79,13 +80,20 @@ class SheetSource(Struct, frozen=True, forbid_unknown_fields=True):
 
 def read_sheet(path: Path) -> SheetSource:
     """Read a sheet, and check that each exercise has a solution whose edits apply."""
-    data = read_file(path, "sheet", _LIMIT_MB)
+    data, name = read_file(path, "sheet", _LIMIT_MB), "-".join(path.stem.split())
+    if not re.fullmatch(NAME, name):
+        raise GradblameError(
+            f"Rename {path}. A sheet's name starts with an ASCII letter or a digit, and may also "
+            "hold '-', '_' and '.'."
+        )
     try:
         table = tomllib.loads(lines.normalise(data.decode("utf-8-sig")))
-        sheet = msgspec.convert({**table, "name": "-".join(path.stem.split())}, SheetSource)
+        sheet = msgspec.convert({**table, "name": name}, SheetSource)
         for exercise in sheet.exercises:
             if not exercise.solved():
                 raise ValueError(f"{exercise.id} has no solution")
+    except UnicodeDecodeError:
+        raise GradblameError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, msgspec.ValidationError) as error:
         raise GradblameError(f"{path} is not a sheet of exercises: {error}.") from None
     return sheet

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from gradblame.course.grading.feedback_forms import FORMS
 from gradblame.course.grading.feedback_pages import page_of
 from gradblame.course.grading.names import safe_name
-from gradblame.course.grading.stamps import is_page, is_unchanged_page, stamped
+from gradblame.course.grading.stamps import is_unchanged_page, stamped
 from gradblame.course.grading.students import StudentGrade, StudentWork
 from gradblame.model.errors import GradblameError
 from gradblame.storage.files import write_file
 from gradblame.text import count, listed
+
+_FOR_UPLOAD = re.compile(r"_\d+_(\d+|assignsubmission_file)_feedback$")
 
 
 def write_pages(grades: Iterable[StudentGrade], folder: Path) -> list[str]:
@@ -57,18 +58,17 @@ def _for_upload(work: StudentWork, page: str) -> tuple[str, bytes] | None:
     for suffix, form in FORMS.items():
         if newest := attached.get(suffix):
             name = safe_name(re.sub(r"\d", "", newest.name))  # Canvas reads the first two numbers
-            with suppress(GradblameError):  # not every build of Graphviz writes a PDF
-                return f"{name}_{newest.id}_{newest.attachment}_feedback{suffix}", form(page)
+            return f"{name}_{newest.id}_{newest.attachment}_feedback{suffix}", form(page)
     return None
 
 
 def _clear(folder: Path, names: Iterable[str]) -> Iterator[str]:
-    """Delete the pages of earlier runs. A file that someone may have edited is only renamed."""
+    """Delete the pages of earlier runs. Any other file with a page's name is only renamed."""
     needed = set(map(str.casefold, names))
     for path in sorted(filter(Path.is_file, folder.iterdir())):
         if is_unchanged_page(path):
             path.unlink()
-        elif path.name.casefold() in needed or (path.stem.endswith("_feedback") and is_page(path)):
+        elif path.name.casefold() in needed or _FOR_UPLOAD.search(path.stem):
             kept = path.with_name(path.name.replace("_", "-"))
             while (kept := kept.with_name(f"old-{kept.name}")).exists():
                 pass

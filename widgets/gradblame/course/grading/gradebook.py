@@ -22,6 +22,8 @@ def gradebook(
     note = f'Filled "{column.title}" for {roster.platform}, out of {column.maximum or total:g}.'
     if scale != 1:
         note += f" The exercises' {total:g} points were scaled to that."
+    elif not column.maximum:
+        note += " The roster gives no maximum for this column, so the marks were not scaled."
     old = {each: roster.mark(each, column) for each in roster.students}
     replaced = [
         f"{_called(each)}: {old[each]} becomes {mark:g}"

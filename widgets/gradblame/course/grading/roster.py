@@ -7,7 +7,7 @@ mod/assign/feedback/offline/importgradeslib.php.
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -21,10 +21,12 @@ from gradblame.model.errors import GradblameError
 
 _CANVAS_ASSIGNMENT = re.compile(r"(?P<title>.*\S)\s*\(\d+\)", re.DOTALL)
 _CANVAS_LOGINS = ("sis user id", "sis login id")
+_CANVAS_NAMES = ("student", "lastname", "firstname")
 _CANVAS_IDENTITY = (
-    *("student", "lastname", "firstname", "id", *_CANVAS_LOGINS),
+    *(*_CANVAS_NAMES, "id", *_CANVAS_LOGINS),
     *("integration id", "root account", "section"),
 )
+"""In the order that the import requires."""
 _CANVAS_NO_MARK = ("ex", "n/a")
 """The student is excused, or was not given the assignment."""
 _PARTICIPANT = re.compile(r"\D+(\d+)")
@@ -79,15 +81,16 @@ class Roster:
         self._keys = [_key(title) for title in self._titles]
         self._maximum_row: int | None = None
         participant = table.cell(filled[1], self._index("identifier", 0))
-        if self._keys[:2] == ["student", "id"] or self._keys[:3] == ["lastname", "firstname", "id"]:
+        if "id" in self._keys and not {"student", "lastname"}.isdisjoint(self._keys):
             self.platform, read_row = "Canvas", self._canvas_student
         elif len(self._keys) > 3 and _PARTICIPANT.fullmatch(participant):
             self.platform, read_row = "Moodle", self._moodle_student
         else:
             raise GradblameError(
-                f"{path} is not a Canvas gradebook, whose header starts with Student and ID, or a "
+                f"{path} is not a Canvas gradebook, which has the columns Student and ID, or a "
                 "Moodle grading worksheet, whose rows start with a value such as Participant 17. "
-                f"Its first row starts with {self._titles[0][:40]!r}."
+                f"Its first row starts with {self._titles[0][:40]!r}. If you added rows above the "
+                "header or moved columns, undo that."
             )
         for row in filled[1:]:
             if "".join(table.rows[row][len(self._titles) :]).strip():
@@ -142,7 +145,7 @@ class Roster:
             for each in self.students
             if each not in marks and (self.platform == "Canvas" or self.mark(each, column))
         }
-        kept = sorted({column.index, *self._identity_columns(column)})
+        kept = self._columns_to_import(column)
         rows = []
         for row in (self._header, *self._body):
             if row not in left_out:
@@ -151,10 +154,10 @@ class Roster:
                 rows.append([cells[index] for index in kept])
         return table.written(rows)
 
-    def _identity_columns(self, column: GradeColumn) -> list[int]:
-        """Return the columns that say who a student is, and those that the import requires."""
+    def _columns_to_import(self, column: GradeColumn) -> list[int]:
+        """Return those that say who a student is, the marks, and what else the import requires."""
         if self.platform == "Canvas":
-            return [index for index, key in enumerate(self._keys) if key in _CANVAS_IDENTITY]
+            return [*self._indices(_CANVAS_IDENTITY), column.index]
         columns = range(len(self._keys))
         logins = [i for i in columns[: column.index] if any(map(_LOGIN.fullmatch, self._cells(i)))]
         dates = [
@@ -164,7 +167,11 @@ class Roster:
         ]
         # Moodle requires the date of the last mark. Only comments come after it.
         modified = self._index("last modified (grade)", max(dates, default=column.index))
-        return [self._index("identifier", 0), self._name_column, *logins, modified]
+        identity = (self._index("identifier", 0), self._name_column, *logins)
+        return sorted({*identity, column.index, modified})
+
+    def _indices(self, keys: Iterable[str]) -> list[int]:
+        return [self._keys.index(key) for key in keys if key in self._keys]
 
     def _cells(self, column: int) -> list[str]:
         return [self._table.cell(row, column) for row in self._body]
@@ -174,16 +181,16 @@ class Roster:
         return self._keys.index(key) if key in self._keys else usual
 
     def _canvas_student(self, row: int) -> Student | None:
-        table, id_column = self._table, self._keys.index("id")
-        name = ", ".join(filter(None, (table.cell(row, index) for index in range(id_column))))
-        number = table.cell(row, id_column)
+        table = self._table
+        name = ", ".join(filter(None, (table.cell(row, i) for i in self._indices(_CANVAS_NAMES))))
+        number = table.cell(row, self._keys.index("id"))
         if _key(name) == "points possible":
             self._maximum_row = row
         if not number and _key(name) in ("", "points possible"):  # or the "Manual Posting" row
             return None
         if not number.isdecimal():
             raise table.error(row, f"the ID of {name} is {number!r}, which is not a whole number.")
-        logins = (table.cell(row, i) for i, key in enumerate(self._keys) if key in _CANVAS_LOGINS)
+        logins = (table.cell(row, i) for i in self._indices(_CANVAS_LOGINS))
         return Student(row, int(number), name, tuple(filter(None, logins)))
 
     def _moodle_student(self, row: int) -> Student:
@@ -245,7 +252,8 @@ class Roster:
         row = self._maximum_row
         if self.platform == "Moodle":
             usual = len(self._keys) if "grade" in self._keys else index + 1  # past the end: none
-            row, index = self.students[0].row, self._index("maximum grade", usual)
+            index = self._index("maximum grade", usual)
+            row = next((each for each in self._body if self._table.cell(each, index)), None)
         if row is None or not (text := self._table.cell(row, index)):
             return None
         if not _NUMBER.fullmatch(text):

@@ -13,8 +13,6 @@ from gradblame.storage.files import read_file
 STAMP = f"gradblame-feedback-{'0' * 64}"
 """Stands in a page where its checksum goes."""
 _STAMP = re.compile(rb"gradblame-feedback-[0-9a-f]{64}")
-_UNSTAMPED = b'img-src data:">\n<link rel="icon" href="data:,">\n<title>Feedback for '
-"""Part of every page that release 0.1 wrote."""
 _LIMIT_MB = 20
 
 
@@ -27,18 +25,8 @@ def stamped(name: str, page: bytes) -> bytes:
 
 def is_unchanged_page(path: Path) -> bool:
     """Whether the file is a page exactly as grading wrote it."""
-    data = _content(path)
-    return bool(_STAMP.search(data)) and stamped(path.name, data) == data
-
-
-def is_page(path: Path) -> bool:
-    """Whether grading wrote the file, even if someone has changed it since."""
-    data = _content(path)
-    return bool(_STAMP.search(data)) or _UNSTAMPED in data
-
-
-def _content(path: Path) -> bytes:
     try:
-        return read_file(path, "page", _LIMIT_MB)
+        data = read_file(path, "page", _LIMIT_MB)
     except GradblameError:
-        return b""
+        return False
+    return bool(_STAMP.search(data)) and stamped(path.name, data) == data
