@@ -27,7 +27,9 @@ def _notebook(page: str) -> bytes:
         part = re.sub(r"[$\\`]|\n(?=\s*\n)", lambda found: f"&#{ord(found[0])};", part.strip())
         source = f'<div class="tex2jax_ignore mathjax_ignore">\n{part}\n</div>'
         cells.append(nbformat.v4.new_markdown_cell(source))
-    book = nbformat.v4.new_notebook(cells=cells, metadata={"gradblame": {"stamp": STAMP}})
+    kernel = {"name": "python3", "display_name": "Python 3"}  # or JupyterLab asks for one
+    metadata = {"kernelspec": kernel, "gradblame": {"stamp": STAMP}}
+    book = nbformat.v4.new_notebook(cells=cells, metadata=metadata)
     return str(nbformat.writes(book)).encode()
 
 
