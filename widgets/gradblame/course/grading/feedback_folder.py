@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from gradblame.course.grading.feedback_forms import FORMS
 from gradblame.course.grading.feedback_pages import page_of
-from gradblame.course.grading.names import safe_name
+from gradblame.course.grading.name_comparison import safe_name
 from gradblame.course.grading.stamps import is_unchanged_page, stamped
 from gradblame.course.grading.students import StudentGrade, StudentWork
 from gradblame.model.errors import GradblameError

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct
 
-from gradblame.course.grading.names import closeness, closest, group_closeness, words
+from gradblame.course.grading.name_comparison import closeness, closest, group_closeness, words
 from gradblame.course.grading.roster import Roster, Student
 from gradblame.course.grading.senders import Sender, readings
 from gradblame.course.grading.submissions import Submission
