@@ -90,6 +90,14 @@ def test_it_is_refused_for_any_starting_value(check, values, ending):
     assert ONLY_THESE in check(solution, typing(start(values), ending, "assigned")).reason
 
 
+@pytest.mark.parametrize("how", ["assigned", "hook", "function"])
+def test_it_is_refused_where_the_gradient_is_the_same_for_all_values(check, how):
+    linear = "loss = (x * torch.tensor([3.0, 4.0])).sum()\nloss.backward()\n"
+    assert ONLY_THESE in check(SMALL + linear, typing(SMALL, linear, how)).reason
+    for right in ("(x * 1).backward(torch.tensor([3.0, 4.0]))", "(3 * x[0] + 4 * x[1]).backward()"):
+        assert check(SMALL + linear, SMALL + right).status == "passed"
+
+
 def test_typed_forces_do_not_pass_the_courses_gravity():
     gravity = COURSE["gravity"]
     forces = result_of(gravity.solved()[0])["stars"].grad.tolist()

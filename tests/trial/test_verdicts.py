@@ -123,7 +123,7 @@ WRONG = {
     "a syntax error": ({"range(12):": "range(12)"}, "failing", "syntax error at cell 2:3"),
     "a misspelt name": ({"head(hidden)": "haed(hidden)"}, "failing", "NameError.* at cell 2:7"),
     "a failing exit": ({STEP: "    exit(3)\n"}, "failing", r"calls `exit\(3\)` at cell 2:10"),
-    "waiting for input": ({STEP: "    input()\n"}, "failing", "EOFError"),
+    "waiting for input": ({STEP: "    input()\n"}, "unchecked", "EOFError"),
     "another autograd error": (
         {BACKWARD: BACKWARD * 2},
         "failing",

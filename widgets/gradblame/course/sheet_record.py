@@ -75,6 +75,8 @@ class RecordedSolution(Struct, frozen=True):
     as_written: RecordedRun
     varied: RecordedRun | None
     """With other starting values. Schema 1 has no such run."""
+    is_scaled: bool = False
+    """Other values leave its gradients alone, so that run scales each backward call instead."""
 
 
 class SheetRecord(Struct, frozen=True):

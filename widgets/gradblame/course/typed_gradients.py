@@ -22,7 +22,10 @@ _NEAR = 1e-3
 def record_of(solution: Judge) -> RecordedSolution:
     """Return what a solution computes as it is written, and from other starting values."""
     as_written = recorded(*solution.baseline())
-    return RecordedSolution(as_written, recorded(*solution.baseline(starting_values(as_written))))
+    varied = solution.baseline(starting_values(as_written))
+    if is_scaled := not _has_moved(as_written, varied[0]):  # as for `(w * data).sum()`
+        varied = solution.baseline("scaled")
+    return RecordedSolution(as_written, recorded(*varied), is_scaled)
 
 
 def why_typed(
@@ -33,7 +36,8 @@ def why_typed(
     `first` compares the two as they are written. What was allowed to differ there may differ here.
     """
     assert solution.varied
-    run = answer.sampled(cancel, starting_values(solution.as_written))
+    starts = starting_values(solution.as_written)
+    run = answer.sampled(cancel, "scaled" if solution.is_scaled else starts)
     allowed = {(each.network, each.quantity) for each in first if each.outcome != "same"}
     for each in comparisons(solution.varied, run.trace):
         counts = each.quantity in ("gradient", "update") and each.outcome in ("differs", "missing")

@@ -24,7 +24,7 @@ from gradblame.trial.progress import OnProgress
 from gradblame.trial.reference import Reference
 from gradblame.trial.replay_search import longer_replay, meets_fault, replayed_like
 from gradblame.trial.runner import run_trial
-from gradblame.trial.trace import RUN_ON, GradientTrace, RunPlan, Start
+from gradblame.trial.trace import RUN_ON, GradientTrace, RunPlan, Varied
 from gradblame.trial.verdict import decide, unchecked
 from gradblame.trial.withholding import as_control, weakened
 
@@ -117,12 +117,12 @@ class Judge:
             return None
         return None if outcome.ending == "stopped" else LinesRun(self.before, outcome.trace.lines)
 
-    def sampled(self, cancel: CancelToken | None = None, varied: tuple[Start, ...] = ()) -> Outcome:
+    def sampled(self, cancel: CancelToken | None = None, varied: Varied = ()) -> Outcome:
         """Return a whole, sampled run of the unedited program. It is watched unless `varied`."""
         plan = RunPlan("reference" if varied else "edit", run_on=math.inf, varied=varied)
         return self._run_before(plan, cancel or CancelToken(), None)
 
-    def baseline(self, varied: tuple[Start, ...] = ()) -> tuple[GradientTrace, Spread]:
+    def baseline(self, varied: Varied = ()) -> tuple[GradientTrace, Spread]:
         """Return the whole run that edits are compared with, and how far a rerun differs."""
         length = RunPlan("reference", run_on=math.inf, varied=varied)
         reference = Reference(self.control(), self._runner(CancelToken(), None), length)

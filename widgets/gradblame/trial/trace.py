@@ -73,6 +73,10 @@ class Start(Struct, frozen=True):
     """From `projected`, as little-endian floats of 64 bits."""
 
 
+Varied = tuple[Start, ...] | Literal["scaled"]
+"""The values to replace by others, or else: scale the gradient with which each backward starts."""
+
+
 class RunPlan(Struct, frozen=True):
     """How a worker runs the program, and for how long."""
 
@@ -107,8 +111,8 @@ class RunPlan(Struct, frozen=True):
     looks_for_nans: bool = False
     """For an edit: set `GradientTrace.hidden_nan`."""
     lead_in: LeadIn | None = None
-    varied: tuple[Start, ...] = ()
-    """Replace these values by others. See worker/sampling/variation.py."""
+    varied: Varied = ()
+    """See worker/sampling/variation.py."""
 
 
 class Sample(Struct, frozen=True, array_like=True):

@@ -31,7 +31,9 @@ class ReadableFiles:
             *_SYSTEM,
             *(Path(prefix, name) for prefix in prefixes for name in _IN_A_PREFIX),
             *(entry for entry in sys.path if any(Path(entry).glob("*.dist-info"))),
-            *(_PACKAGE, *sys.modules["torch"].__path__, Path(os.__file__).parent),
+            *sys.modules["torch"].__path__,
+            Path(os.__file__).parent,
+            _PACKAGE,
         ]
         self._allowed = {Path(os.path.realpath(folder)) for folder in folders}
         self._hidden = {*_SOLUTIONS, scratch.parent, Path(callers_folder).resolve()} - self._allowed

@@ -35,7 +35,7 @@ from gradblame.trial.worker.sampling.lead_in_run import LeadInRun
 from gradblame.trial.worker.sampling.ledger import Ledger, leaves_under
 from gradblame.trial.worker.sampling.reference_mode import ReferenceMode
 from gradblame.trial.worker.sampling.stop_rule import StopRule
-from gradblame.trial.worker.sampling.variation import Variation
+from gradblame.trial.worker.sampling.variation import Variation, scaled
 
 
 class Run(Protocol):
@@ -73,7 +73,8 @@ class Sampler(Listener, OpListener):
         self._state_after_lead_in = 0
         self._reads, self._in_plain_step = LaterReads(plan), False
         self._nans = HiddenNans() if plan.looks_for_nans else None
-        self._variation = Variation(plan.varied, self._ledger.value_of) if plan.varied else None
+        starts = () if plan.varied == "scaled" else plan.varied
+        self._variation = Variation(starts, self._ledger.value_of) if starts else None
         self.lock = threading.RLock()
         """Held while sampling, so that another thread can end the run."""
         self._mode = ReferenceMode(plan, self._ledger) if plan.lift else None
@@ -249,6 +250,8 @@ class Sampler(Listener, OpListener):
         if self._variation:
             self._variation.before_backward()
         self._before_backward(call.outputs, inputs, outermost, accumulates)
+        if self._plan.varied == "scaled" and outermost:
+            call = replace(call, grad_tensors=tuple(map(scaled, call.grad_tensors)))
         if self._plan.twin == "rounded" and outermost and self._samples:
             call = replace(call, grad_tensors=tuple(map(_jittered, call.grad_tensors)))
         try:

@@ -67,6 +67,11 @@ class Variation:
         ]
 
 
+def scaled(seed: Tensor | None) -> Tensor | None:
+    """Return another start for a backward call. A gradient that is typed in does not follow it."""
+    return None if seed is None else seed * 0.875
+
+
 def _vary(data: Tensor, is_like_leaf: bool) -> None:
     """Move the values about a tenth towards zero, each by another share.
 
