@@ -10,6 +10,11 @@ WORK = f"import threading, time\ndef work():\n    time.sleep(0.3)\n{indent(FAULT
 STARTS = {
     "joined": "thread = threading.Thread(target=work); thread.start(); thread.join()",
     "left running": "threading.Thread(target=work).start()",
+    "with a hook of its own": "threading.excepthook = print; threading.Thread(target=work).start()",
+    "in multiprocessing's pool": "from multiprocessing.pool import ThreadPool\n"
+    "pool = ThreadPool(); pool.apply_async(work); pool.close(); pool.join()",
+    "only waited for": "from concurrent.futures import *\n"
+    "job = ThreadPoolExecutor().submit(work); time.sleep(1); wait([job], None, FIRST_EXCEPTION)",
     "in a pool": "from concurrent.futures import ThreadPoolExecutor\n"
     "with ThreadPoolExecutor() as pool: pool.submit(work)",
 }
@@ -19,7 +24,7 @@ STARTS = {
 def test_an_autograd_error_in_a_thread(tmp_path, start):
     write(tmp_path, {"a.py": f"import torch\n{WORK}{start}"})
     ran = gradblame(tmp_path, "run", "a.py")
-    assert ran.status != 0
+    assert ran.status == 1
     assert "A thread of the program failed with RuntimeError" in ran.err
     fixed = gradblame(tmp_path, "fix", "a.py")
     assert fixed.status == 2
@@ -27,8 +32,8 @@ def test_an_autograd_error_in_a_thread(tmp_path, start):
 
 
 def test_another_error_in_a_thread(tmp_path):
-    failing = "import threading\nthread = threading.Thread(target=lambda: 1 / 0)\n"
-    failing += "thread.start(); thread.join()\n"
+    failing = "import threading\nthread = threading.Timer(0.5, lambda: 1 / 0)\n"
+    failing += "thread.start()\n"
     files = {"fault.py": FAULTY, "a.py": failing + FAULTY, "b.py": failing + FIXED}
     write(tmp_path, files)
     assert gradblame(tmp_path, "run", "b.py").status == 2

@@ -273,6 +273,17 @@ def test_compiled_code_keeps_away_from_shared_memory_and_file_modes(folder, rout
     assert state_of(folder) == before
 
 
+def test_named_shared_memory_is_not_left_behind(route):
+    name = f"gradblame-test-{os.getpid()}"
+    start = (
+        "from multiprocessing.shared_memory import SharedMemory\n"
+        f"memory = SharedMemory({name!r}, create=True, size=8); memory.buf[0] = 7\n"
+        f"other = SharedMemory({name!r}); assert other.buf[0] == 7\n"
+    )
+    assert judged(f"{start}{TRAINING}memory.unlink()", FIX).verdict == "verified"
+    assert not Path("/dev/shm", name).exists()
+
+
 LOADER = """
 import torch
 from torch.utils.data import DataLoader, TensorDataset

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from textwrap import indent
 
 import pytest
 from msgspec import structs
@@ -12,7 +13,7 @@ from gradblame.model.site import Source
 from gradblame.repair import find_fixes
 from gradblame.source import cells_program, load_program
 from gradblame.source.program import ReplayPlan
-from gradblame.trial import Judge, Limits, shared_starts
+from gradblame.trial import Judge, Limits, retries, shared_starts
 from support.command import write
 from support.server import listening
 from support.trials import FIX, IMPORTS, TRAINING, edited, judged, program
@@ -69,9 +70,31 @@ def test_a_download_needs_consent_and_nothing_else(route, server):
 
 def test_what_follows_an_upload_is_not_verified(server):
     text = f"scale = 1\n{TRAINING}{server.upload}\n(scale * head.bias).sum().backward()\n"
-    scales = ({"scale = 1": f"scale = {new}"} for new in ("9", "-1", "1\nscale *= 2"))
+    scales = ({"scale = 1": f"scale = {new}"} for new in ("9", "-1", "True", "1\nscale *= 2"))
     for edit in (*scales, {"* head.bias": "* head.weight"}):
         assert said(judged(text, FIX | edit)) == ("unchecked", "network")
+
+
+@pytest.mark.parametrize(
+    "ending", ["{}\nprint(loss)", "try: {}; 1\nexcept OSError: pass\nelse: print(loss)"]
+)
+def test_a_name_that_only_skipped_code_reads(server, ending):
+    text = TRAINING + ending.format(server.upload)
+    renamed = {"loss = ": "error = ", "loss.backward": "error.backward"}
+    assert said(judged(text, FIX | renamed)) == ("unchecked", "network")
+
+
+def test_an_upload_in_finally_hides_no_error(server):
+    text = f"try:\n{indent(TRAINING, '    ')}    float(loss)\nfinally: {server.upload}"
+    assert judged(text, FIX).verdict == "verified"
+    assert judged(text, FIX | {"float(loss)": "float(hidden)"}).verdict == "unchecked"
+
+
+def test_a_program_that_tries_again_for_ever_is_stopped(route, server, monkeypatch):
+    monkeypatch.setattr(retries, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(retries, "_LEAST_TRIES", 3)
+    text = f"while True:\n    try: {server.upload}; break\n    except OSError: pass\n{TRAINING}"
+    assert said(judged(text, FIX)) == ("unchecked", "network")
 
 
 def test_an_upload_that_only_the_edit_makes(server):
@@ -81,7 +104,7 @@ def test_an_upload_that_only_the_edit_makes(server):
 
 def test_a_program_that_is_cut_off_is_not_called_healthy(server):
     quiet = f"try: {server.upload}\nexcept OSError: raise SystemExit\n{TRAINING}"
-    for text in (f"{HEALTHY}{server.upload}\n{TRAINING}", quiet):
+    for text in (f"{HEALTHY}{server.upload}\n{TRAINING}", quiet, HEALTHY + quiet):
         fixes = find_fixes(program(text))
         assert "refused a connection" in fixes.problem
         assert fixes.needs == "network"
@@ -157,7 +180,7 @@ sleeper.start(); sleeper.terminate(); sleeper.join()
 
 def test_a_trials_own_processes_reach_one_another(route):
     outcome = Judge(program(OWN_PROCESSES + HEALTHY)).control()
-    assert outcome.is_clean, outcome.error or outcome.problem
+    assert outcome.ending == "finished", outcome.error or outcome.problem
     assert "localhost" not in " ".join(outcome.notes)
 
 
@@ -190,3 +213,13 @@ def test_fresh_entropy_is_shared_by_the_runs_of_one_judge_only(server, tmp_path)
     for judges in (1, 2):
         assert Judge(before, Limits(allow_network=True)).judge(after).verdict == "verified"
         assert len(set(server.received)) == judges
+
+
+def test_each_worker_of_a_loader_has_entropy_of_its_own():
+    text = """
+        import os
+        from torch.utils.data import DataLoader
+        loader = DataLoader(range(4), num_workers=2, collate_fn=lambda _: os.urandom(8))
+        assert len({*loader, *loader}) == 8
+    """
+    assert Judge(program(text)).control().error == ""

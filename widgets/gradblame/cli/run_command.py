@@ -28,6 +28,9 @@ from gradblame.source.running import skipped_note
 from gradblame.source.thread_errors import ThreadErrors
 from gradblame.view.printed.findings import diagnosis_text
 
+_THREADS_TURN = 10.0
+"""Seconds for which the report waits for the program's threads, after its last line."""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--json F] [--html F] [-m] SCRIPT [ARGS...]"
@@ -48,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     children = Children(partial(_deliver_for_child, json, html))
     with ranks.outlast_launcher(rank) as program_ended:
         with children:
-            diagnosis, error = _watch(program, program_ended)
+            diagnosis, error = _watch(program, threads, program_ended)
         diagnosis = _with_threads(_with_children(diagnosis, children), threads.so_far())
         failed = _show_ending(error, diagnosis, program, terminal)
         # A launcher's "No findings" would hide its ranks' reports, which stand above it.
@@ -60,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     if isinstance(error, KeyboardInterrupt):
         return Exit.INTERRUPTED
     known = threads.so_far()
-    threads.wait_for_threads()
+    threads.wait_for_good()
     for late in [one for one in threads.so_far() if one not in known][:1]:
         terminal.say(f"gradblame: that report came too early. {_thread_note(late)}")
     failed = failed or bool(threads.so_far())
@@ -89,7 +92,7 @@ def _with_children(diagnosis: Diagnosis, children: Children) -> Diagnosis:
     return structs.replace(diagnosis, notes=tuple(notes)).with_own_fault(children.own_fault)
 
 
-def _with_threads(diagnosis: Diagnosis, errors: list[BaseException]) -> Diagnosis:
+def _with_threads(diagnosis: Diagnosis, errors: list[Exception]) -> Diagnosis:
     """Say that a thread failed. Its traceback may hold a finding, which the watch could not see."""
     if not errors:
         return diagnosis
@@ -105,7 +108,9 @@ def _thread_note(error: BaseException) -> str:
     return f"A thread of the program failed with {shorten(summary, 160, placeholder='…')}"
 
 
-def _watch(program: Program, ended: Callable[[], None]) -> tuple[Diagnosis, BaseException | None]:
+def _watch(
+    program: Program, threads: ThreadErrors, ended: Callable[[], None]
+) -> tuple[Diagnosis, BaseException | None]:
     if not sys.flags.safe_path:
         del sys.path[0]  # ours; the program gets its own
     pid, error = os.getpid(), None
@@ -114,6 +119,7 @@ def _watch(program: Program, ended: Callable[[], None]) -> tuple[Diagnosis, Base
     try:
         watcher.start()
         run_program(program, skipped.append)
+        threads.wait(_THREADS_TURN)
     except BaseException as raised:
         error = raised
     ended()

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ast
 import textwrap
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from typing import Literal
 
 from gradblame.model.site import Site
 from gradblame.source import Program
 from gradblame.source.cells import python_of
 from gradblame.source.syntax import Syntax
+from gradblame.trial.indirect_changes import constants_in, names_in
 from gradblame.trial.line_sets import Statement, code_file
 
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
@@ -26,8 +26,10 @@ class EditedLines:
 
     old: tuple[Statement, ...] = ()
     new: tuple[Statement, ...] = ()
+    readers: tuple[Statement, ...] = ()
+    """The edited program's statements that read a name to which the edit no longer assigns."""
     changes_constant: bool = False
-    """A number or a string is added, changed or deleted, away from the guilty lines."""
+    """A constant is added, changed or deleted, away from the guilty lines."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class _Parsed:
     """One statement, without the blocks that it holds."""
 
     node: ast.AST
+    header: ast.AST
     parents: tuple[ast.AST, ...]
     key: tuple[tuple[str, ...], str]
     """The kinds of block around it, and its code."""
@@ -48,7 +51,8 @@ def edited_lines(before: Program, after: Program, fault: Iterable[Site] = ()) ->
     at_fault = {(code_file(before, site.file), site.line) for site in fault}
     old: list[Statement] = []
     new: list[Statement] = []
-    constants = _Constants()
+    readers: list[Statement] = []
+    parts: defaultdict[str, list[ast.AST]] = defaultdict(list)
     for old_files, new_files, imported in _paired_files(before, after):
         ours, theirs = _parse(before, old_files), _parse(after, new_files)
         guilty = {
@@ -64,9 +68,9 @@ def edited_lines(before: Program, after: Program, fault: Iterable[Site] = ()) ->
                 continue
             removed, added, both = ours[start:end], theirs[new_start:new_end], tag == "replace"
             for one in removed:
-                constants.add(one, "guilty" if id(one.node) in is_guilty else "removed")
-            for one in added:
-                constants.add(one, "added" if guilty.isdisjoint(range(start, end)) else "mended")
+                parts["guilty" if id(one.node) in is_guilty else "removed"].append(one.header)
+            part = "added" if guilty.isdisjoint(range(start, end)) else "mended"
+            parts[part] += [one.header for one in added]
             beside_fault = not guilty.isdisjoint(range(start - 1, end + 1))
             old += [
                 Statement(s.site, s.code_file, s.lines, imported, id(s.node) in is_guilty, both)
@@ -76,28 +80,22 @@ def edited_lines(before: Program, after: Program, fault: Iterable[Site] = ()) ->
                 Statement(s.site, s.code_file, s.lines, imported, beside_fault, both)
                 for s in _without_moved_blocks(added, ours)
             ]
-    return EditedLines(tuple(old), tuple(new), constants.differ())
+        unset = names_in(parts["guilty"] + parts["removed"], ast.Store)
+        unset -= names_in(parts["mended"] + parts["added"], ast.Store)
+        readers += [
+            Statement(s.site, s.code_file, s.lines)
+            for s in theirs
+            if unset and unset & names_in([s.header], ast.Load)
+        ]
+    return EditedLines(tuple(old), tuple(new), tuple(readers), _changes_constant(parts))
 
 
-class _Constants:
-    """Counts the numbers and strings in the edited statements, by what became of each statement."""
-
-    def __init__(self) -> None:
-        self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-
-    def add(
-        self, statement: _Parsed, part: Literal["guilty", "removed", "mended", "added"]
-    ) -> None:
-        """Leave out True, False and None: a fix often changes an option such as `inplace`."""
-        for node in ast.walk(_header(statement.node)):
-            inner = node.operand if isinstance(node, ast.UnaryOp) else node
-            if isinstance(inner, ast.Constant) and not isinstance(inner.value, bool | None):
-                self._counts[part][ast.dump(node)] += 1
-
-    def differ(self) -> bool:
-        """A statement that has only moved makes no difference."""
-        guilty, removed, added = (self._counts[part] for part in ("guilty", "removed", "added"))
-        return bool(removed - (added + self._counts["mended"] - guilty) or added - removed - guilty)
+def _changes_constant(parts: Mapping[str, list[ast.AST]]) -> bool:
+    """A statement that has only moved makes no difference."""
+    guilty, mended, removed, added = (
+        constants_in(parts[part]) for part in ("guilty", "mended", "removed", "added")
+    )
+    return bool(removed - (added + mended - guilty) or added - removed - guilty)
 
 
 def _paired_files(before: Program, after: Program) -> Iterator[tuple[list[str], list[str], bool]]:
@@ -129,8 +127,8 @@ def _parse(program: Program, files: Sequence[str]) -> list[_Parsed]:
         for node, parents, blocks in _walk(syntax.tree, (), ()):
             lines = _lines_of(node, parents, syntax.inline_bodies)
             site = Site(file, getattr(node, "lineno", abs(lines[0])))
-            key = blocks, ast.dump(_header(node))
-            parsed.append(_Parsed(node, parents, key, site, name, lines))
+            key = blocks, ast.dump(header := _header(node))
+            parsed.append(_Parsed(node, header, parents, key, site, name, lines))
     return parsed
 
 

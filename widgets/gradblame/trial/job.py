@@ -90,7 +90,7 @@ class ReplayLog(Struct, frozen=True):
 
 
 class ThreadError(Struct, frozen=True):
-    """An error that ended one of the program's threads."""
+    """An error that ended one of the program's threads, or no `exception` if one did not end."""
 
     exception: str
     summary: str
@@ -164,8 +164,9 @@ class Outcome(Struct, frozen=True):
                 "The program reads standard input, which is empty in a trial, so a fault may not "
                 "have shown. `gradblame run` passes your input on."
             )
-        if self.cut_off or (self.withheld and not self.trace.passes):
-            return " ".join(["No fault had shown when the run ended.", *self.notes])
+        if self.needs == "network" or (self.withheld and not self.trace.passes):
+            unsure = "No fault showed, but a part of the program may not have run."
+            return " ".join([unsure, *self.notes, "`gradblame run` runs all of it, once."])
         return ""
 
     @property

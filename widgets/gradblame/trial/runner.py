@@ -22,6 +22,7 @@ from gradblame.trial.job import JOB_FILE, OUTCOME_FILE, Job, Limits, Outcome, ca
 from gradblame.trial.launcher import LaunchError, can_fork, launch
 from gradblame.trial.process_trees import is_alive, kill_tree, memory_of
 from gradblame.trial.progress import OnProgress, ProgressReader
+from gradblame.trial.retries import KEEPS_TRYING, RetryWatch
 from gradblame.trial.scratch import FULL_DISK, NO_ROOM, is_full, make_scratch, remove_scratch
 from gradblame.trial.shared_starts import START_FILE, SharedStart, StallWatch
 from gradblame.trial.trace import RunPlan
@@ -161,7 +162,8 @@ def _run_worker(
                 clean_up.callback(kill_tree, worker)
                 end_with_this_process(worker.pid)  # its server may be killed before it
                 stall = StallWatch(worker) if start else None
-                outcome = _wait(worker, folder, job.limits, cancel, progress, stall)
+                retries = RetryWatch(folder, supervisor) if job.plan.role == "control" else None
+                outcome = _wait(worker, folder, job.limits, cancel, progress, stall, retries)
         earlier = start.withheld if start else []
         found = [*earlier, *withheld.read(folder), *supervisor.refused_since(asked)]
         line, seconds = progress.latest.line, time.monotonic() - started
@@ -190,6 +192,7 @@ def _wait(
     cancel: CancelToken,
     progress: ProgressReader,
     stall: StallWatch | None,
+    retries: RetryWatch | None,
 ) -> Outcome:
     """Wait for the worker's answer in `folder`. Returns the outcome to use if none has come."""
     limit = limits.time or math.inf
@@ -206,6 +209,8 @@ def _wait(
             progress.poll()
         if time.monotonic() > deadline:
             return out_of_time(limit)
+        if retries and polls % 100 == 0 and retries.is_stuck(progress.latest.backward_calls):
+            return KEEPS_TRYING
         try:
             if stall and polls % 100 == 0 and stall.has_stalled():
                 return _STALLED

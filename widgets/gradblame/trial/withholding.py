@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from gradblame.model.judgement import Judgement, Need
+from gradblame.model.judgement import Judgement, Need, Verdict
 from gradblame.text import listed
 from gradblame.trial.edited_lines import EditedLines
 from gradblame.trial.job import Outcome
@@ -82,13 +82,22 @@ def _objection(
         return ""
     if (new := edit.thread_error) and not new.is_like(before.thread_error):
         return f"A thread of the edited program {new.summary}, so not all of the program ran."
-    if not (place := edit.cut_off or before.cut_off):
-        return ""
     ends_alike = before.error or edit.error_code == before.error_code
-    if not ends_alike and (edit.cut_off or verdict != "verified"):
+    place = edit.cut_off or (before.cut_off if verdict != "verified" else "")
+    if place and not ends_alike:
         return f"Only one of the two programs ends at {place}, so they cannot be compared."
-    if lines.changes_constant and verdict != "masked":
-        return f"The edit changes a value that may act after {place}, where the program ended."
+    return _unseen_effect(edit, lines, verdict) if edit.needs == "network" else ""
+
+
+def _unseen_effect(edit: Outcome, lines: EditedLines, verdict: Verdict) -> str:
+    """A refusal makes the program skip code, on which the edit may act."""
+    skipped = [one.site for one in lines.readers if not edit.trace.lines.runs_of(one)]
+    if skipped and verdict != "masked":
+        return f"The edit changes what {skipped[0]} reads, and that line did not run."
+    if lines.changes_constant and verdict == "verified":
+        return (
+            "The edit changes a value that may act on code which did not run without the network."
+        )
     return ""
 
 

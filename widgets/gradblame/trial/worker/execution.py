@@ -20,8 +20,10 @@ from gradblame.source.thread_errors import ThreadErrors
 from gradblame.trial.job import OUTCOME_FILE, Ending, Job, Outcome, ThreadError, out_of_time
 from gradblame.trial.lead_in import NEEDS_WHOLE_WATCH
 from gradblame.trial.process_trees import exit_with_children
+from gradblame.trial.trace import WAIT
 from gradblame.trial.worker.child_processes import IN_A_CHILD, ChildProcesses
 from gradblame.trial.worker.error_text import (
+    causes_of,
     code_of,
     failure_of,
     place_of,
@@ -38,8 +40,8 @@ from gradblame.trial.worker.variable_types import TypeLog
 _POLL = 0.25
 _PARENTS_TURN = 5.0
 """Seconds in which a parent must make a backward call of its own, once a child has made one."""
-_THREADS_TURN = 10.0
-"""Seconds for which a script's threads may go on after its last line."""
+_THREADS_TURN = 5.0
+"""Seconds for which a script's threads may go on after its last line, in a compared run."""
 _IN_A_THREAD = (
     "in a thread, where a trial cannot watch it or compare an edit. "
     "For a verdict, call the thread's function directly"
@@ -64,6 +66,7 @@ class _Run:
         self._finishing = threading.Lock()
         self._session: Session | None = None
         self._types: TypeLog | None = None
+        self._running_thread: ThreadError | None = None
         self._survey: LeadInSurvey | None = None
         self._sharing, self._cells = sharing, sharing.cells
 
@@ -87,14 +90,11 @@ class _Run:
 
     def _wait_for_threads(self) -> None:
         """A run with no finding must not miss an error there. A kernel waits for no thread."""
-        job = self._job
-        if job.plan.role == "control" and job.program.kind != "cells" and not self.count_findings():
-            reason = f"still had a thread running {_THREADS_TURN:.0f} s after its last line"
-            timer = threading.Timer(_THREADS_TURN, self.give_up, [reason])
-            timer.daemon = True
-            timer.start()
-            self._threads.wait_for_threads()
-            timer.cancel()
+        seconds = WAIT if self._job.plan.role == "control" else _THREADS_TURN
+        is_needed = self._job.program.kind != "cells" and not self.count_findings()
+        if is_needed and not self._threads.wait(seconds):
+            summary = f"was still running {seconds:.0f} s after the last line"
+            self._running_thread = ThreadError("", summary)
 
     def _run_earlier_cells(self) -> BaseException | None:
         """Return the error that an edit has caused there, if any."""
@@ -183,7 +183,8 @@ class _Run:
         """Count the run as complete if the training has ended, or has gone on for two rounds."""
         rule, is_control = self._sampler.stop_rule, self._job.plan.role == "control"
         has_ended = is_control or not tracer().interrupts_training(refusal)
-        if self._sampler.is_in_lead_in or not rule.is_past_fault:
+        hides_error = not self._protection.is_refusal(causes_of(refusal)[-1])  # as in `finally`
+        if hides_error or self._sampler.is_in_lead_in or not rule.is_past_fault:
             return
         if has_ended or len(rule.rounds) > 2:
             cwd = self._job.program.cwd
@@ -197,7 +198,7 @@ class _Run:
         for error in errors:
             if not self._protection.is_refusal(error):
                 return ThreadError(type(error).__name__, summary_of(error, cwd))
-        return None
+        return self._running_thread
 
     def _report(
         self, finished: bool, raised: BaseException | None = None, idle: bool = False, **more: Any

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import random
+from multiprocessing.util import register_after_fork
 from typing import Any
 
 import numpy as np
@@ -38,8 +40,15 @@ def _replace_system_entropy() -> None:
     def seed_random(generator: random.Random, a: Any = None, version: int = 2) -> None:
         _seed_random(generator, seeds.getrandbits(64) if a is None else a, version)
 
+    for source in _SOURCES:
+        register_after_fork(source, _part_from_parent)
     os.urandom = urandom.randbytes
     vars(random)["_urandom"] = system.randbytes  # behind `secrets`, and so behind NumPy
     random.Random.seed = seed_random  # type: ignore[method-assign, assignment]
     random.seed = vars(random)["_inst"].seed
     repeatable.take_seeds_from(lambda: torch_seeds.getrandbits(63))
+
+
+def _part_from_parent(source: random.Random) -> None:
+    """Give each child of `multiprocessing`, such as a DataLoader's worker, values of its own."""
+    _seed_random(source, f"{source.getrandbits(64)} {multiprocessing.current_process()._identity}")

@@ -55,7 +55,7 @@ _WITH_CONSENT: dict[Need, str] = {
     "network": ". On this system that could reach the network",
     "effects": ". With your consent it would do that for real, in every trial",
 }
-_COMMAND_FAILED = withheld.Withheld("kept a command from changing real files", "effects")
+_COMMAND_FAILED = withheld.Withheld("let no command change real files", "effects")
 
 
 class Protection:

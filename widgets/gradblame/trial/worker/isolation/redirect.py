@@ -8,10 +8,12 @@ import functools
 import gc
 import genericpath
 import glob
+import importlib
 import io
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import BuiltinFunctionType
@@ -65,6 +67,10 @@ def install() -> None:
         import sqlite3
 
         sqlite3.dbapi2.connect = _patch(sqlite3, "connect", _connect)
+    with suppress(ImportError):  # on Windows, shared memory ends with its last user
+        shared_memory = importlib.import_module("_posixshmem")
+        _patch(shared_memory, "shm_open", _in_shared_memory(os.open))
+        _patch(shared_memory, "shm_unlink", _in_shared_memory(os.unlink))
 
 
 @functools.cache
@@ -236,6 +242,18 @@ def _connect(overlay: Overlay, real: Function, database: Any, *args: Any, **kw: 
         database = overlay.to_write(overlay.locate(name))
         database = f"file:{database}?{query}" if query else database
     return real(database, *args, **kw)
+
+
+def _in_shared_memory(redirected: Function) -> Function:
+    """Keep named shared memory as a file of the trial, so that none is left behind."""
+
+    def handler(overlay: Overlay, _real: Function, name: str, *args: Any, **kw: Any) -> Any:
+        folder = "/dev/shm" if sys.platform == "linux" else tempfile.gettempdir()
+        overlay.touched = True  # another process of the trial may have made it
+        with overlay.bypassed(False):
+            return redirected(os.path.join(folder, name.lstrip("/")), *args, **kw)
+
+    return handler
 
 
 def _listdir(overlay: Overlay, real: Function, file: Any = ".") -> Any:

@@ -117,6 +117,10 @@ class Supervisor:
     def refused_since(self, moment: float) -> list[Withheld]:
         return [one for one, when in self._refused.copy().items() if when >= moment]
 
+    @property
+    def last_refusal(self) -> float:
+        return max(self._refused.copy().values(), default=0.0)
+
     def _serve(self, door: socket.socket) -> None:
         try:
             with door.accept()[0] as link:

@@ -31,10 +31,20 @@ def connection_to(place: str) -> Withheld:
 
 def note(scratch: Path, withheld: Withheld) -> None:
     """Add a line to the trial's record, from any of its processes."""
-    if withheld not in _noted:
-        with suppress(OSError), (scratch / _FILE).open("ab") as record:
-            record.write(json.encode(withheld) + b"\n")
+    with suppress(OSError):
+        if withheld not in _noted:
+            with (scratch / _FILE).open("ab") as record:
+                record.write(json.encode(withheld) + b"\n")
             _noted.add(withheld)
+        elif withheld.needs == "network":
+            (scratch / _FILE).touch()
+
+
+def changed_at(scratch: Path) -> int:
+    """Return a time that moves on with each connection that Python refuses."""
+    with suppress(OSError):
+        return (scratch / _FILE).stat().st_mtime_ns
+    return 0
 
 
 def read(scratch: Path) -> list[Withheld]:
