@@ -36,6 +36,11 @@ class Report:
         """The fault that PyTorch raised comes first. Empty for a healthy run."""
         return self._diagnosis.findings
 
+    @property
+    def own_fault(self) -> str:
+        """How gradblame itself failed, if it did. Empty `findings` then prove nothing."""
+        return self._diagnosis.own_fault
+
     @classmethod
     def load(cls, path: StrPath) -> Report:
         """Open what `save` or `--json` wrote. This needs no torch."""

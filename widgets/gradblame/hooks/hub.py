@@ -150,7 +150,7 @@ def current() -> Hub | None:
     hub = HUBS.get(threading.get_ident())
     if hub is None and HUBS and private.running_node() is not None:
         hub = next((other for other in list(HUBS.values()) if other.phase.backward_depth), None)
-    return hub if hub is not None and hub.listeners else None
+    return hub
 
 
 def current_phase() -> Phase:

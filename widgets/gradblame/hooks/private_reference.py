@@ -12,6 +12,7 @@ import torch.utils.checkpoint
 from torch import Tensor
 from torch.optim import lr_scheduler
 
+from gradblame.hooks import faults
 from gradblame.hooks.calls import Call, intercept
 from gradblame.hooks.patching import replace
 from gradblame.hooks.private import ENGINE, PUSH_SAVED_HOOKS, need, unobserved
@@ -54,7 +55,7 @@ def make_checkpoints_plain(callback: Callable[[], None]) -> None:
     options.add("preserve_rng_state")  # older releases take it out of `**kwargs`
 
     def plain_call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        callback()
+        faults.contain(callback)
         return function(*args, **{key: kwargs[key] for key in kwargs if key not in options})
 
     torch.utils.checkpoint.checkpoint = plain_call

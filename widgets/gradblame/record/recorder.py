@@ -178,7 +178,7 @@ class Recorder(Listener):
             for subscriber in tuple(self.subscribers):
                 subscriber(Unwatched(self._own_fault, is_own_fault=True))
             self.hub.mute(self)
-            self._leave_deep()
+            self.close()  # `swap_tensors` refuses a tensor that our maps refer to
 
     def _emit(self, event: Event) -> None:
         for subscriber in () if self._own_fault else tuple(self.subscribers):

@@ -51,8 +51,8 @@ class SavedHooks:
         segment = self._segment() if is_checkpoint else None
 
         def recording_pack(tensor: torch.Tensor) -> Any:
-            slot = logs.guard(self._slot_of, tensor) or Slot("", "hidden")
-            return Packed(pack(tensor), slot, logs.ops.now)
+            slot, time = logs.guard(self._slot_and_time, tensor) or (Slot("", "hidden"), 0)
+            return Packed(pack(tensor), slot, time)
 
         def reporting_unpack(packed: Packed) -> Any:
             try:
@@ -75,7 +75,8 @@ class SavedHooks:
         facts = [TensorFacts.of(tensor, self._logs) for tensor in inputs]
         return Segment(place, self._logs.ops.add(place), facts)
 
-    def _slot_of(self, tensor: torch.Tensor) -> Slot:
+    def _slot_and_time(self, tensor: torch.Tensor) -> tuple[Slot, int]:
         self._logs.check_existing_graphs()
         facts = TensorFacts.of(tensor, self._logs)
-        return Slot("", "hidden", facts, facts.version, facts.version, hooked=True)
+        slot = Slot("", "hidden", facts, facts.version, facts.version, hooked=True)
+        return slot, self._logs.ops.now
