@@ -32,8 +32,8 @@ SAID = "gradblame failed. This is a fault of its own, and not of your program (Z
 # With TRAINING, this reaches the hooks that plain training does not.
 RARE_CALLS = """\
 import multiprocessing
-from torch.utils.checkpoint import checkpoint
 def rare_calls():
+    from torch.utils.checkpoint import checkpoint
     weight = nn.Linear(2, 2).bias
     torch.optim.lr_scheduler.StepLR(torch.optim.SGD([weight]), 1)
     weight.register_hook(lambda gradient: gradient * 2)
