@@ -2,20 +2,29 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NBVAL := --nbval --nbval-current-env
-PYTEST := $(BIN)/pytest $(NBVAL) -n 2 --dist loadscope
+WORKERS ?= 2
+PYTEST := $(BIN)/pytest $(NBVAL) -n $(WORKERS) --dist loadscope
 COLAB_NOTEBOOKS ?= notebooks
 OLD_TORCH ?= 2.6.0
-OLD_TORCH_TESTS ?= tests/engine tests/trial tests/repair
+TORCH_TESTS ?= tests/engine tests/install/check_torch.py
+RATTLER := py-rattler~=0.30.0
+LAB := $(VENV)/lab
+OLD := $(VENV)/torch-$(OLD_TORCH)
+NEWEST := $(VENV)/torch-newest
 
 # Other releases of a package go in a folder of their own, which comes before the environment's.
 install-in = $(BIN)/python -m pip install --quiet --upgrade --target $(VENV)/$(1)/site-packages
 using = PYTHONPATH=$(abspath $(VENV)/$(1)/site-packages)
+# Another torch gets a whole environment. uv downloads its many large files side by side.
+install-tests-in = $(BIN)/uv pip install --quiet --python $(1)/bin/python -e . \
+	gymnasium hypothesis matplotlib nbval pytest pytest-xdist torchviz
+test-in = $(1)/bin/python -m pytest $(NBVAL) -n $(WORKERS) --dist worksteal $(TORCH_TESTS)
 
 .PHONY: lab test test-fast lint record test-install test-real
-.PHONY: test-colab test-old-torch test-windows test-notebook test-firefox
+.PHONY: test-colab test-old-torch test-newest-torch test-windows test-notebook test-firefox
 
-lab: $(VENV)/.lab
-	$(BIN)/gradblame lab my-course
+lab: $(LAB)/.ready
+	$(LAB)/bin/gradblame lab my-course
 
 test: $(VENV)/.test
 	$(PYTEST)
@@ -44,8 +53,14 @@ test-colab: $(VENV)/.colab
 		tests/entry_points/test_magics.py tests/entry_points/test_kernel_history.py \
 		$(COLAB_NOTEBOOKS)
 
-test-old-torch: $(VENV)/.torch-$(OLD_TORCH)
-	$(call using,torch-$(OLD_TORCH)) $(PYTEST) $(OLD_TORCH_TESTS)
+test-old-torch: $(OLD)/.ready
+	$(call test-in,$(OLD))
+
+# Each run looks for a newer release. The lower bound fails it where an index offers only old ones.
+test-newest-torch: | $(VENV)/.installers
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(NEWEST)
+	$(call install-tests-in,$(NEWEST)) --upgrade-package torch "torch>=2.16"
+	$(call test-in,$(NEWEST))
 
 test-windows: $(VENV)/.windows
 	$(BIN)/python scripts/wine.py run $(VENV)/windows -m pytest $(NBVAL) @tests/windows/tests.txt
@@ -66,8 +81,14 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # The course's stored outputs come from this torch, so a learner sees the same messages.
-$(VENV)/.lab: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e ".[lab]" torch==2.13.0
+# conda-forge has its CPU build, which PyPI lacks for Linux, and a Python that it runs on.
+$(LAB)/.ready: pyproject.toml | $(BIN)/python
+	@echo "The first start downloads about 500 MB: Python, the CPU build of torch, and JupyterLab."
+	$(BIN)/python -m pip install $(RATTLER)
+	$(BIN)/python scripts/conda_forge.py $(LAB) python=3.11 pip pytorch-cpu=2.13.0 || { \
+		echo "So torch comes from PyPI. On Linux that is its CUDA build: about 3 GB."; \
+		$(PYTHON) -m venv --clear $(LAB); }
+	$(LAB)/bin/python -m pip install -e ".[lab]" torch==2.13.0
 	touch $@
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
@@ -82,13 +103,18 @@ $(VENV)/.colab: $(VENV)/.test tests/install/colab.txt
 	$(call install-in,colab) --no-deps -r tests/install/colab.txt
 	touch $@
 
-$(VENV)/.torch-%: | $(VENV)/.test
-	$(call install-in,torch-$*) torch==$*
+$(VENV)/.installers: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(RATTLER) uv
 	touch $@
 
-$(VENV)/.windows: $(VENV)/.test scripts/wine.py
+# PyPI has no CPU build for Linux, and a CPU build lacks functions that a CUDA build has.
+$(OLD)/.ready: pyproject.toml | $(VENV)/.installers
+	$(BIN)/python scripts/conda_forge.py $(OLD) python=3.11 pytorch-cpu=$(OLD_TORCH)
+	$(call install-tests-in,$(OLD)) torch==$(OLD_TORCH)
+	touch $@
+
+$(VENV)/.windows: $(VENV)/.test scripts/wine.py | $(VENV)/.installers
 	scripts/need.sh wine wine wine64
-	$(BIN)/python -m pip install --quiet py-rattler uv
 	$(BIN)/python scripts/wine.py install $(VENV)/windows
 	touch $@
 

@@ -4,19 +4,17 @@ python scripts/wine.py install FOLDER
 python scripts/wine.py run FOLDER -m pytest ...
 """
 
-import asyncio
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import rattler
+import conda_forge
 
 ROOT = Path(__file__).resolve().parents[1]
 PYTHON = "3.12"  # the first whose `shutil.copy2` calls Windows' own CopyFile2
 USER = "Zoë Müller"  # so that the paths of Python and of every temporary folder have such letters
-PLATFORMS = ["win-64", "noarch"]
 PACKAGES = ["torch==2.13.0", "ipykernel", "matplotlib", "nbval", "pytest", "torchviz"]
 # Later builds of these call functions that Wine 8 lacks.
 FOR_WINE = ["numpy==1.26.4", "rpds-py==0.18.0", "safetensors==0.4.2"]
@@ -42,15 +40,10 @@ def environment(folder: Path) -> dict[str, str]:
     }
 
 
-async def install_python(home: Path) -> None:
-    records = await rattler.solve(["conda-forge"], [f"python={PYTHON}"], platforms=PLATFORMS)
-    await rattler.install(records, home, platform=rattler.Platform("win-64"), show_progress=False)
-
-
 def install(folder: Path) -> None:
     home = folder / USER
     shutil.rmtree(folder, ignore_errors=True)
-    asyncio.run(install_python(home))
+    conda_forge.install(home, [f"python={PYTHON}"], "win-64")
     (home / "DLLs" / "_wmi.pyd").unlink()  # its queries crash Wine 8, and `platform` can do without
     site = home / "Lib" / "site-packages"
     # pip would apply torch's requirements for Linux.

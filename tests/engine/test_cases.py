@@ -5,13 +5,17 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 from support.golden import assert_golden
 from support.watched import run
 
 CASES = sorted(path.parent for path in (Path(__file__).parents[1] / "cases").glob("*/truth.json"))
 TRUTH = {case: json.loads((case / "truth.json").read_text()) for case in CASES}
-FAULTY = [case for case in CASES if TRUTH[case]["kind"] != "clean"]
+# On torch 2.16 `clamp` passes no gradient at its bounds, so this program gets no NaN there.
+CLAMP_SLOPE = torch.autograd.functional.jacobian(lambda x: x.clamp(-1, 1), torch.tensor(1.0))
+MENDED_BY_TORCH = [] if CLAMP_SLOPE else ["nan-angle-of-aligned-normals"]
+FAULTY = [c for c in CASES if TRUTH[c]["kind"] != "clean" and c.name not in MENDED_BY_TORCH]
 TRACED_KINDS = ("cut-graph", "nan-gradient", "inference-tensor")
 CORRECT = [script for case in CASES for script in sorted(case.glob("fixed*.py"))]
 CORRECT += [case / "case.py" for case in CASES if case not in FAULTY]
