@@ -85,7 +85,7 @@ $(BIN)/python:
 $(LAB)/.ready: pyproject.toml | $(BIN)/python
 	@echo "The first start downloads about 500 MB: Python, the CPU build of torch, and JupyterLab."
 	$(BIN)/python -m pip install $(RATTLER)
-	$(BIN)/python scripts/conda_forge.py $(LAB) python=3.11 pip pytorch-cpu=2.13.0 || { \
+	@$(BIN)/python scripts/conda_forge.py $(LAB) python=3.11 pip pytorch-cpu=2.13.0 || { \
 		echo "So torch comes from PyPI. On Linux that is its CUDA build: about 3 GB."; \
 		$(PYTHON) -m venv --clear $(LAB); }
 	$(LAB)/bin/python -m pip install -e ".[lab]" torch==2.13.0
