@@ -7,6 +7,7 @@ import pytest
 from gradblame.model.errors import GradblameError
 from gradblame.source import diff, load_program
 from gradblame.source.revisions import against_revision
+from gradblame.trial import Judge
 from support.command import FAULTY, FIXED, execute, gradblame, notebook, write
 
 MAIN = """\
@@ -129,7 +130,7 @@ def relink(folder, name, target):
         ("one.json", None, "changed"),
     ],
 )
-def test_a_changed_link_is_part_of_the_edit(tmp_path, isolation, old, new, verdict):
+def test_a_changed_link_is_part_of_the_edit(tmp_path, monkeypatch, isolation, old, new, verdict):
     shifts = {"zero.json": 0, "also-zero.json": 0, "one.json": 1}
     write(tmp_path, PROJECT | {name: json.dumps({"shift": n}) for name, n in shifts.items()})
     if old:
@@ -139,9 +140,11 @@ def test_a_changed_link_is_part_of_the_edit(tmp_path, isolation, old, new, verdi
     relink(tmp_path, "config.json", new) if new else write(tmp_path, PROJECT)
     write(tmp_path, MENDED)
     status = execute(tmp_path, "git", "status", "--short").out
-    words = ("judge", "--against", "HEAD", "main.py", "1")
-    ran = gradblame(tmp_path, *words, GRADBLAME_ISOLATION=isolation)
-    assert ran.out.split(":")[0] == verdict, ran.out + ran.err
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GRADBLAME_ISOLATION", isolation)
+    before, after, _ = against_revision(load_program("main.py", ["1"]), "HEAD")
+    judgement = Judge(before).judge(after)
+    assert judgement.verdict == verdict, judgement.reason
     assert execute(tmp_path, "git", "status", "--short").out == status
 
 

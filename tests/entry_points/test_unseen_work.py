@@ -4,6 +4,8 @@ from textwrap import indent
 
 import pytest
 
+from gradblame.repair import find_fixes
+from gradblame.source import load_program
 from support.command import FAULTY, FIXED, gradblame, write
 
 WORK = f"import threading, time\ndef work():\n    time.sleep(0.3)\n{indent(FAULTY, '    ')}"
@@ -20,15 +22,18 @@ STARTS = {
 }
 
 
+def problem_of_fix(script):
+    """With a problem, `gradblame fix` exits with 2."""
+    return find_fixes(load_program(str(script))).problem
+
+
 @pytest.mark.parametrize("start", STARTS.values(), ids=STARTS)
 def test_an_autograd_error_in_a_thread(tmp_path, start):
     write(tmp_path, {"a.py": f"import torch\n{WORK}{start}"})
     ran = gradblame(tmp_path, "run", "a.py")
     assert ran.status == 1
     assert "A thread of the program failed with RuntimeError" in ran.err
-    fixed = gradblame(tmp_path, "fix", "a.py")
-    assert fixed.status == 2
-    assert "in a thread" in " ".join(fixed.err.split())
+    assert "in a thread" in problem_of_fix(tmp_path / "a.py")
 
 
 def test_another_error_in_a_thread(tmp_path):
@@ -49,7 +54,7 @@ def test_an_error_that_the_program_takes_from_a_future_is_handled(tmp_path):
     handled += "assert ThreadPoolExecutor().submit(lambda: 1 / 0).exception()\n"
     write(tmp_path, {"a.py": handled + FIXED})
     assert gradblame(tmp_path, "run", "a.py").status == 0
-    assert gradblame(tmp_path, "fix", "a.py").status == 0
+    assert problem_of_fix(tmp_path / "a.py") == ""
 
 
 @pytest.mark.parametrize(
@@ -58,6 +63,4 @@ def test_an_error_that_the_program_takes_from_a_future_is_handled(tmp_path):
 )
 def test_a_program_that_reads_standard_input(tmp_path, read):
     write(tmp_path, {"a.py": f"import os, sys\n{FIXED}if {read}:\n{indent(FAULTY, '    ')}"})
-    ran = gradblame(tmp_path, "fix", "a.py", stdin=b"1\n")
-    assert ran.status == 2
-    assert "standard input" in " ".join(ran.err.split())
+    assert "standard input" in problem_of_fix(tmp_path / "a.py")

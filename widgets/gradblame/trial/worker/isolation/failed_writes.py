@@ -6,8 +6,10 @@ import errno
 import os
 from typing import Literal
 
-from gradblame.trial.scratch import NO_ROOM
+from gradblame.hooks import file_functions
+from gradblame.trial.scratch import FULL_DISK, NO_ROOM
 from gradblame.trial.worker.error_text import causes_of
+from gradblame.trial.worker.isolation.overlay import Overlay
 from gradblame.trial.worker.isolation.routes import Route
 
 Cause = Literal["refused", "unseen", "full", ""]
@@ -19,6 +21,32 @@ _REFUSALS: dict[Route, tuple[int, ...]] = {
     "python": (errno.EROFS,),  # an attempt to mount has left everything read-only
 }
 _NOT_ABOUT_FILES = NameError | AttributeError | TypeError | LookupError | SyntaxError | ImportError
+
+REFUSED = (
+    "writes a file from compiled code, at a place that a trial cannot redirect on this system. "
+    "The write was refused, and no file changed"
+)
+_MISREAD = (
+    "saves a file from compiled code, which cannot open a trial's path if it has letters such as "
+    "é. Set TMPDIR to a folder without them, and work in such a folder"
+)
+_UNSEEN = (
+    "misses a file or a folder in compiled code, which cannot see what Python has written in this "
+    "trial. Run the program once outside gradblame, so that it exists"
+)
+_SCRIPTED = "saves a file from TorchScript, which a trial cannot redirect on this system"
+
+
+def reason_for(error: BaseException, route: Route, c_errno: int, overlay: Overlay | None) -> str:
+    """Return the end of a sentence that begins "The program", or nothing for its own error."""
+    cause = cause_of(error, route, c_errno)
+    if cause in ("full", "refused"):
+        return FULL_DISK if cause == "full" else REFUSED
+    if overlay and is_misread_path(error, overlay.upper):
+        return _MISREAD
+    if cause == "unseen" and overlay and overlay.touched:
+        return _UNSEEN
+    return _SCRIPTED if file_functions.__file__ in str(error) else ""  # TorchScript quotes it
 
 
 def cause_of(error: BaseException, route: Route, c_errno: int) -> Cause:

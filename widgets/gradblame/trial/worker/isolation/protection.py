@@ -16,8 +16,7 @@ from typing import Any, NoReturn
 
 from msgspec import msgpack
 
-from gradblame.hooks import file_functions
-from gradblame.model.errors import cause_of as fault_text
+from gradblame.model.errors import cause_of
 from gradblame.model.judgement import Need
 from gradblame.trial.job import Job
 from gradblame.trial.process_trees import exit_with_children
@@ -26,6 +25,7 @@ from gradblame.trial.worker.error_text import causes_of, place_of
 from gradblame.trial.worker.isolation import (
     connections,
     effects,
+    failed_writes,
     libraries,
     linux,
     mounts,
@@ -34,7 +34,6 @@ from gradblame.trial.worker.isolation import (
     supervision,
     withheld,
 )
-from gradblame.trial.worker.isolation.failed_writes import cause_of, is_misread_path
 from gradblame.trial.worker.isolation.overlay import Overlay
 from gradblame.trial.worker.isolation.peers import Peers
 from gradblame.trial.worker.isolation.queries import is_query
@@ -167,34 +166,16 @@ class Protection:
 
     def check_error(self, error: BaseException) -> None:
         """Stop the trial if the isolation may have caused `error`, which the program raised."""
-        cause = cause_of(error, self._route, self._errno.value if self._errno is not None else 0)
-        if cause == "full":
-            self.block(FULL_DISK, error, needs="")
-        if cause == "refused":
-            reason = (
-                "writes a file from compiled code, at a place that a trial cannot redirect on this "
-                "system. The write was refused, and no file changed"
-            )
+        c_errno = self._errno.value if self._errno is not None else 0
+        reason = failed_writes.reason_for(error, self._route, c_errno, self._overlay)
+        if reason == failed_writes.REFUSED:
             self.block(reason, error, in_overlayfs=self._route == "overlayfs")
-        if self._overlay and is_misread_path(error, self._overlay.upper):
-            reason = (
-                "saves a file from compiled code, which cannot open a trial's path if it has "
-                "letters such as é. Set TMPDIR to a folder without them, and work in such a folder"
-            )
-            self.block(reason, error, needs="")
-        if cause == "unseen" and self._overlay and self._overlay.touched:
-            reason = (
-                "misses a file or a folder in compiled code, which cannot see what Python has "
-                "written in this trial. Run the program once outside gradblame, so that it exists"
-            )
-            self.block(reason, error, needs="")
-        if file_functions.__file__ in str(error):  # TorchScript quotes what it cannot compile
-            reason = "saves a file from TorchScript, which a trial cannot redirect on this system"
+        if reason:
             self.block(reason, error, needs="")
 
     def fail(self, fault: Exception) -> NoReturn:
         """End the trial after an error in the isolation itself."""
-        reason = f"was stopped, because gradblame failed to isolate it. {fault_text(fault)}"
+        reason = f"was stopped, because gradblame failed to isolate it. {cause_of(fault)}"
         is_full = isinstance(fault, OSError) and fault.errno in NO_ROOM
         self.block(FULL_DISK if is_full else reason.rstrip("."), needs="")
 
