@@ -14,6 +14,7 @@ from gradblame.course.catalog import course_sheets
 from gradblame.course.saved_notebooks import answer_cell
 from gradblame.source import load_program
 from gradblame.trial import Judge
+from gradblame.trial.worker.isolation.short_names import in_ascii
 from support.command import FAULTY, FIXED, SILENT, gradblame, notebook, places, write
 from support.processes import is_gone, wait_for
 from support.trials import FIX, IMPORTS, PATIENT, TRAINING, edited, judged
@@ -110,7 +111,7 @@ def test_other_spellings_of_a_path_lose_no_file(folder):
     names = ("case.txt", "long.txt", "drive.txt", "copied.txt")
     write(folder, dict.fromkeys(names, "kept"))
     text = r"""
-        import ctypes, os, shutil
+        import os, shutil
         open("CASE.TXT", "w").close()
         assert open("case.txt").read() == ""
         os.remove("Case.txt")
@@ -118,12 +119,12 @@ def test_other_spellings_of_a_path_lose_no_file(folder):
         open("\\\\?\\" + os.path.abspath("long.txt"), "w").close()
         open(os.path.abspath("drive.txt")[2:], "w").close()
         shutil.copy2("long.txt", "copied.txt")
-        short = ctypes.create_unicode_buffer(999)
-        ctypes.windll.kernel32.GetShortPathNameW(os.getcwd(), short, len(short))
-        assert "~" in short.value and open(short.value + "/long.txt").read() == ""
+        assert open(SHORT).read() == ""
         assert [open(name).read() for name in ("long.txt", "drive.txt", "copied.txt")] == [""] * 3
     """
-    write(folder, {"a.py": edited(text, {})})
+    short = in_ascii(str(folder / "long.txt"))
+    assert "~" in short
+    write(folder, {"a.py": edited(text, {"SHORT": repr(short)})})
     outcome = Judge(load_program("a.py"), PATIENT).control()
     assert (outcome.error, outcome.problem) == ("", "")
     assert [(folder / name).read_text() for name in names] == ["kept"] * len(names)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable, Container
 from importlib.machinery import ExtensionFileLoader
+from pathlib import Path
 from typing import Any
 
 from gradblame.hooks.frames import is_users, module_of, stack
@@ -66,7 +66,7 @@ def checks(stop: Callable[[str], None], leave_out: Callable[[str], None]) -> Che
             return
         caller = next(one for one in stack() if not _is_in(module_of(one), _LOAD_FOR_OTHERS))
         if is_users(caller):
-            stop(os.path.basename(str(names[-1] or "ctypes")))  # noqa: PTH119
+            stop(Path(names[0]).name if isinstance(names[0], str) else "ctypes")
         elif not is_harmless(module_of(caller)):
             stop(module_of(caller).partition(".")[0])
 
