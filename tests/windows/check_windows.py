@@ -145,7 +145,7 @@ def test_a_query_may_run():
 
 
 def test_a_crash_is_not_blamed_on_memory():
-    crash = "import ctypes; ctypes.windll.kernel32.ExitProcess(0xC0000005)"
+    crash = "import os; os._exit(0xC0000005 - 2**32)"
     judgement = judged(TRAINING, FIX | {"optimizer.step()": crash})
     assert (judgement.verdict, judgement.needs) == ("unchecked", "")
     assert "crashed" in judgement.reason
