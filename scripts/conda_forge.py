@@ -4,6 +4,7 @@ python scripts/conda_forge.py FOLDER PACKAGE...
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -28,3 +29,4 @@ if __name__ == "__main__":
         install(Path(sys.argv[1]).resolve(), sys.argv[2:])
     except Exception as error:  # rattler's errors have no base class of their own
         sys.exit(f"The install from conda-forge failed. {str(error).strip()}")
+    os._exit(0)  # rattler's threads sometimes crash Python while it shuts down
