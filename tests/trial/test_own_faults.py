@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import time
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,10 @@ from gradblame.hooks.listener import Listener, OpListener
 from gradblame.model.site import Source
 from gradblame.record.collector import Collector
 from gradblame.repair import find_fixes
-from gradblame.source import cells_program
+from gradblame.source import cells_program, load_program
 from gradblame.source.program import ReplayPlan
-from gradblame.trial import Judge, worker
+from gradblame.trial import Judge, runner, worker
+from gradblame.trial.process_trees import is_alive
 from support.planted import overrides, planting
 from support.trials import FIX, IMPORTS, PATIENT, TRAINING, edited, judged, program
 
@@ -74,6 +76,30 @@ def test_a_fault_in_a_hook_gives_unchecked(hook):
         return cells_program(cells, ReplayPlan(str(Path.cwd()), earlier=1))
 
     check(Judge(notebook(last), PATIENT).judge(notebook(edited(last, FIX))))
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_fault_in_a_child_counts_although_the_parent_ends_well(start, tmp_path, monkeypatch):
+    def look_only_at_the_end(process, *_):  # as the caller may on a busy machine
+        while is_alive(process):
+            time.sleep(0.05)
+        return runner._KILLED
+
+    monkeypatch.setattr(runner, "_wait", look_only_at_the_end)
+    plant = planting("trial/worker/child_processes.py:_Marker.around_backward")
+    (tmp_path / "train.py").write_text(
+        f"""import multiprocessing, torch
+def work():
+    {plant}
+    torch.ones(2, requires_grad=True).sum().backward()
+if __name__ == "__main__":
+    child = multiprocessing.get_context({start!r}).Process(target=work)
+    child.start()
+    child.join()
+"""
+    )
+    monkeypatch.chdir(tmp_path)
+    assert SAID in find_fixes(load_program("train.py")).problem
 
 
 def test_a_fault_in_the_line_tracer_gives_unchecked():

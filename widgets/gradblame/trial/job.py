@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gradblame.model.diagnosis import Diagnosis
-from gradblame.model.errors import GradblameError
+from gradblame.model.errors import GradblameError, cause_of
 from gradblame.model.finding import Finding
 from gradblame.model.judgement import Consent, Failure, Need
 from gradblame.model.variables import VariableTypes
@@ -194,6 +194,12 @@ def out_of_time(seconds: float, line: str = "") -> Outcome:
         "Look for a loop that never ends, or raise the time limit"
     )
     return Outcome(line=line, stop_reason=reason, needs="time")
+
+
+def own_failure(fault: Exception) -> Outcome:
+    """Return the outcome of a run that an error in our own code ended. See NOTE [Own faults]."""
+    reason = f"could not be checked, because gradblame failed. {cause_of(fault).rstrip('.')}"
+    return Outcome(stop_reason=reason, is_own_fault=True)
 
 
 def cancelled(line: str = "") -> Outcome:

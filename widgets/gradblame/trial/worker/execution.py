@@ -5,19 +5,18 @@ from __future__ import annotations
 import os
 import threading
 import time
-from contextlib import chdir, suppress
+from contextlib import chdir
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
-from msgspec import msgpack, structs
+from msgspec import structs
 
 from gradblame.hooks import faults
 from gradblame.model.diagnosis import Diagnosis
-from gradblame.model.errors import cause_of
 from gradblame.session import Session, go_inert, is_autograd_error
 from gradblame.source.thread_errors import ThreadErrors
-from gradblame.trial.job import OUTCOME_FILE, Ending, Job, Outcome, ThreadError, out_of_time
+from gradblame.trial.job import Ending, Job, Outcome, ThreadError, out_of_time, own_failure
 from gradblame.trial.lead_in import NEEDS_WHOLE_WATCH
 from gradblame.trial.process_trees import exit_with_children
 from gradblame.trial.trace import WAIT
@@ -33,6 +32,7 @@ from gradblame.trial.worker.error_text import (
 from gradblame.trial.worker.lead_in_survey import LeadInSurvey
 from gradblame.trial.worker.line_tracer import tracer
 from gradblame.trial.worker.monitor import Monitor
+from gradblame.trial.worker.outcome_file import write_outcome
 from gradblame.trial.worker.sampling.sampler import Sampler
 from gradblame.trial.worker.sharing import Sharing
 from gradblame.trial.worker.variable_types import TypeLog
@@ -239,10 +239,8 @@ class _Run:
         self._finish(out_of_time(limit, self._monitor.running_line()))
 
     def fail(self, fault: Exception) -> NoReturn:
-        """End the run after an error in our own code. See NOTE [Own faults]."""
         self._end_if_out_of_memory(fault)
-        reason = f"could not be checked, because gradblame failed. {cause_of(fault).rstrip('.')}"
-        self._finish(Outcome(stop_reason=reason, is_own_fault=True))
+        self._finish(own_failure(fault))
 
     def _end_if_out_of_memory(self, error: BaseException) -> None:
         if isinstance(error, MemoryError) or _is_out_of_device_memory(error):
@@ -256,13 +254,11 @@ class _Run:
         if (
             os.getpid() == self._pid or outcome.stop_reason
         ):  # a fork of the program may only stop the run
-            with self._finishing, suppress(OSError):  # the caller finds out if the disk is full
+            with self._finishing:
                 outcome = structs.replace(
                     outcome, seconds=self._monitor.seconds, replay=self._sharing.log
                 )
-                draft = self._folder / f"{OUTCOME_FILE}.{os.getpid()}"
-                draft.write_bytes(msgpack.encode(outcome))
-                draft.replace(self._folder / OUTCOME_FILE)
+                write_outcome(self._folder, outcome)
         exit_with_children()
 
 
