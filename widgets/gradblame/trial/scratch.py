@@ -10,6 +10,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import msgpack
+
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 FULL_DISK = (
     "finds no room for its files in the temporary folder, where a trial keeps them. "
@@ -28,6 +30,13 @@ def make_scratch(inside: Path | None = None) -> Path:
     if len(bytes(parent)) > _LONGEST_PARENT and os.name == "posix" and os.access("/tmp", os.W_OK):
         parent = Path("/tmp").resolve()
     return Path(tempfile.mkdtemp(prefix="gradblame-", dir=parent))
+
+
+def write_answer(file: Path, answer: object) -> None:
+    """Make the file appear whole, since the caller reads it as soon as it exists."""
+    draft = file.with_name(f"{file.name}.{os.getpid()}")
+    draft.write_bytes(msgpack.encode(answer))
+    draft.replace(file)
 
 
 def is_full(scratch: Path) -> bool:

@@ -21,6 +21,7 @@ from gradblame.hooks.attach import watching_forks
 from gradblame.source.owners import is_users_file
 from gradblame.trial.job import JOB_FILE, Job, ReplayLog
 from gradblame.trial.process_trees import exit_with_children
+from gradblame.trial.scratch import write_answer
 from gradblame.trial.shared_starts import SOCKET_FILE, START_FILE, StartReport
 from gradblame.trial.worker import fork_safety
 from gradblame.trial.worker.earlier_cells import EarlierCells
@@ -98,8 +99,7 @@ class Sharing:
         listener.listen()
         was_shortened = bool(self.cells.log.shortened)
         report = StartReport(self._cells_run, seconds, was_shortened, _users_modules())
-        (draft := folder / f"{START_FILE}.draft").write_bytes(msgpack.encode(report))
-        draft.replace(folder / START_FILE)
+        write_answer(folder / START_FILE, report)
         return listener
 
     def _resume(

@@ -14,13 +14,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from msgspec import msgpack
-
 from gradblame.model.errors import cause_of
 from gradblame.model.judgement import Need
 from gradblame.trial.job import Job
 from gradblame.trial.process_trees import exit_with_children
-from gradblame.trial.scratch import FULL_DISK, NO_ROOM
+from gradblame.trial.scratch import FULL_DISK, NO_ROOM, write_answer
 from gradblame.trial.worker.error_text import causes_of, place_of
 from gradblame.trial.worker.isolation import (
     connections,
@@ -191,11 +189,9 @@ class Protection:
         reason += _WITH_CONSENT[needs]
         line = place_of(error or sys._getframe(), self._cwd)
         reason, line, folder = (t.encode(errors="replace").decode() for t in (reason, line, folder))
-        draft = self.scratch / f"{BLOCKED_FILE}.{os.getpid()}"
         effect = BlockedEffect(reason, line, needs, in_overlayfs, folder)
         with suppress(OSError):  # the caller finds out if the disk is full
-            draft.write_bytes(msgpack.encode(effect))
-            draft.replace(self.scratch / BLOCKED_FILE)
+            write_answer(self.scratch / BLOCKED_FILE, effect)
         exit_with_children()
 
     def _can_write(self, path: Path) -> bool:
