@@ -141,12 +141,21 @@ def watch(text, level, before=lambda: None, before_report=lambda: None):
 
 
 def wrap_each(undo, places, around):
+    """Wrap only the program's calls. Other threads, such as xdist's, use the same functions."""
+    threads = [threading.current_thread()]
+
+    def wrap(place, real):
+        def method(*args, **kwargs):
+            if threading.get_ident() not in [thread.ident for thread in threads]:
+                return real(*args, **kwargs)
+            if place == (threading.Thread, "start"):
+                threads.append(args[0])
+            return around(place, real, *args, **kwargs)
+
+        return method
+
     for place in places:
-        patching.replace(undo, *place, lambda real, place=place: _method(around, place, real))
-
-
-def _method(around, place, real):
-    return lambda *args, **kwargs: around(place, real, *args, **kwargs)
+        patching.replace(undo, *place, partial(wrap, place))
 
 
 @pytest.mark.parametrize("level", ["light", "deep"])
