@@ -5,6 +5,7 @@ An empty TorchFunctionMode shows what merely passing through a mode costs. It st
 """
 
 import contextlib
+import copy
 import statistics
 import time
 import warnings
@@ -57,6 +58,31 @@ def actor_critic(size):
     )
 
 
+def soft_actor_critic():
+    """Small steps with a distribution, NumPy, and a moving average that is kept through `.data`."""
+    policy, critic = (
+        nn.Sequential(nn.Linear(inputs, 128), nn.ReLU(), nn.Linear(128, outputs))
+        for inputs, outputs in ((5, 4), (7, 1))
+    )
+    target, seen = copy.deepcopy(critic), torch.randn(32, 5)
+
+    def value_of_acting(judge):
+        mean, spread = policy(seen).chunk(2, 1)
+        choice = torch.distributions.Normal(mean, spread.exp())
+        action = choice.rsample()
+        return judge(torch.cat([seen, action], 1)) - choice.log_prob(action).sum(1, keepdim=True)
+
+    def critic_loss():
+        taken = torch.from_numpy(policy(seen).detach().numpy()[:, :2].clip(-1, 1))
+        with torch.no_grad():
+            goal = 0.9 * value_of_acting(target)
+        for new, old in zip(critic.parameters(), target.parameters(), strict=True):
+            old.data.copy_(0.99 * old.data + 0.01 * new.data)
+        return nn.functional.mse_loss(critic(torch.cat([seen, taken], 1)), goal)
+
+    return training((critic, critic_loss), (policy, lambda: -value_of_acting(critic).mean()))
+
+
 def recurrent(length):
     cell, sequence = nn.GRUCell(16, 32), torch.randn(length, 8, 16)
 
@@ -91,6 +117,7 @@ def main():
     for name, step, steps in (
         ("actor and critic, 64 wide", actor_critic(64), 60),
         ("actor and critic, 256 wide", actor_critic(256), 20),
+        ("soft actor-critic, 128 wide", soft_actor_critic(), 40),
         ("GRU, 200 steps", recurrent(200), 4),
         ("transformer, 4 layers", transformer(4), 3),
     ):

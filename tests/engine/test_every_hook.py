@@ -68,8 +68,7 @@ LOOK_UPS = {
     "hooks/hub.py:current",
     "hooks/install.py:_training_hub",
     "hooks/private_old.py:with_own_reference.<locals>.mended",
-    "hooks/tensor_map.py:TensorMap.__init__.<locals>.forget",
-    "record/memory.py:Memories.of.<locals>.<lambda>",
+    "hooks/tensor_map.py:_forget_and_tell",
     "record/steps.py:Steps._key_of.<locals>.<lambda>",
     "record/values/node_notes.py:CopyBudget._release",
 }

@@ -23,3 +23,17 @@ def test_the_garbage_collector_may_run_while_the_items_are_listed():
         gc.set_threshold(*thresholds)
         gc.enable()
     assert values.count("kept") == 1
+
+
+def test_a_new_tensor_at_an_old_address_has_no_value_and_the_living_keep_theirs():
+    deaths = []
+    known, kept = TensorMap(deaths.append), torch.ones(1)
+    known.set(kept, "kept")
+    for size in (3000, 10, 9000):
+        tensors = [torch.ones(1) for _ in range(size)]
+        assert not any(map(known.get, tensors))
+        for index in range(size):
+            known.set(tensors[index], "short")
+        del tensors
+    assert [value for _, value in known.items()] == ["kept"]
+    assert deaths == ["short"] * 12_010

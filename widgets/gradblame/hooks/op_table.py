@@ -31,7 +31,8 @@ _QUERIES = _names(
     is_floating_point is_complex is_cuda is_cpu is_meta is_mps is_xpu is_sparse is_nested is_leaf
     is_quantized is_mkldnn is_inference element_size storage_offset data_ptr untyped_storage
     get_device names output_nr retains_grad requires_grad _version _base __len__ __hash__ __dir__
-    __bool__ __index__ _record_function_exit _record_function_enter_new"""
+    __bool__ __index__ _is_all_true _is_any_true
+    _record_function_exit _record_function_enter_new"""
 )
 # End in an underscore, but leave the values and the version alone.
 _NOT_WRITES = _names("requires_grad_ detach_ share_memory_ rename_ _coalesced_")
@@ -67,6 +68,7 @@ KEEPS_FINITE = _names(
     expand_as repeat t T mT transpose permute contiguous chunk split unbind narrow select gather
     index_select cat stack clone detach data grad cpu cuda numpy item tolist requires_grad_
     abs neg relu relu_ leaky_relu tanh sigmoid sin cos max min amax amin maximum minimum
+    broadcast_tensors __eq__ __ne__ eq ne gt ge lt le _set_grad_enabled
     max_pool2d embedding zeros ones zeros_like ones_like rand randn rand_like randn_like"""
 )
 # Can do so only by overflow. They save their operands, and not their result.

@@ -14,7 +14,8 @@ from torch import is_grad_enabled, nn
 
 from gradblame.caches import BoundedDict
 from gradblame.hooks import blind_spots, private
-from gradblame.hooks.custom_functions import running_functions
+from gradblame.hooks.custom_functions import function_of
+from gradblame.hooks.frames import user_frames
 from gradblame.model.site import Site
 from gradblame.source.autoreloaded import span_in_file
 from gradblame.source.owners import OWNERS, Owner, path_in_package
@@ -39,7 +40,16 @@ class Place:
     Equal places are one object, so they can be compared and hashed by identity.
     """
 
-    __slots__ = ("call", "frames", "in_function", "library", "module", "module_below", "site")
+    __slots__ = (
+        "call",
+        "frames",
+        "in_function",
+        "library",
+        "module",
+        "module_below",
+        "receiver",
+        "site",
+    )
 
     def __init__(self, call: str, frames: tuple[Position, ...]) -> None:
         self.call = call
@@ -51,6 +61,7 @@ class Place:
         self.in_function = False
         """Inside the forward of a custom Function."""
         self.site: Site | None = None
+        self.receiver: str | None = None
 
 
 UNKNOWN = Place("", ())
@@ -88,29 +99,31 @@ class Places:
     def here(self, call: str, frame: FrameType | None = None) -> Place:
         """Return the place of the running call. The search starts at `frame`, if it is given."""
         frame = start = frame or sys._getframe(1)
-        found: list[Position] = []
-        key: list[Any] = [call]
+        users: tuple[int, ...] = ()  # a code object holds its instructions, so a sum names one
         module = library = None
-        below = False
-        in_function = not is_grad_enabled() and bool(running_functions(frame))
+        below = in_function = False
+        may_be_in_function = not is_grad_enabled()
         while frame is not None:
             code = frame.f_code
-            if code is _MODULE_CALL:
-                if module is None:
-                    module, below = frame.f_locals["self"], not found
-            elif (owner := OWNERS[code.co_filename]) is _USER:
-                found.append((code, frame.f_lasti))
-                key += (id(code), frame.f_lasti)
+            if may_be_in_function and code.co_name == "forward" and function_of(code):
+                in_function = True
+            if (owner := OWNERS[code.co_filename]) is _USER:
+                users += (id(code) + frame.f_lasti,)
                 if code.co_name == "<module>":
                     break
-            elif owner is _PACKAGE and not found and library is None:
+            elif code is _MODULE_CALL:
+                if module is None:
+                    module, below = frame.f_locals["self"], not users
+            elif owner is _PACKAGE and not users and library is None:
                 library = (code, frame.f_lasti)
-                key += (None, id(code), frame.f_lasti)
             frame = frame.f_back
-        key += (id(module), in_function)
-        place = self._places.get(tuple(key))
+        key: tuple[Any, ...] = (call, *users)
+        if module is not None or library or in_function:
+            key += (id(module), library and id(library[0]) + library[1], in_function)
+        place = self._places.get(key)
         if place is None or (place.module is not None and place.module() is not module):
-            place = self._add(tuple(key), self._new(call, found, start), module, below)
+            found = [(one.f_code, one.f_lasti) for one in user_frames(start)[: len(users)]]
+            place = self._add(key, self._new(call, found, start), module, below)
             place.library, place.in_function = library, in_function
         return place
 
@@ -203,6 +216,13 @@ class Places:
             syntax.characters(span.end_line, span.end_column),
             "" if code.co_name == "<module>" else code.co_name,
         )
+
+    def receiver(self, place: Place) -> str:
+        """Return `loss` for the place of `loss.backward()`."""
+        if place.receiver is None and place.frames:
+            syntax, span = self.locate(place.frames[0])
+            place.receiver = syntax.receiver_at(span)
+        return place.receiver or ""
 
     def grad_switch_around(self, place: Place) -> Site | None:
         """Return the user's nearest `with` or decorator that turns grad off for this place."""

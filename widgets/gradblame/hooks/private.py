@@ -66,6 +66,7 @@ _pop_mode: Callable[[], Any] = need("_C._pop_torch_function_stack")
 _mode_count: Callable[[], int] = need("_C._len_torch_function_stack")
 _mode_at: Callable[[int], Any] = need("_C._get_function_stack_at")
 _has_storage: Callable[[torch.Tensor], bool] = need("_C._has_storage")
+_use_count: Callable[[torch.Tensor], int] = need("Tensor._use_count")
 _PLAIN_DISPATCH = need("_C._disabled_torch_dispatch_impl")
 need("autograd._engine_run_backward")
 need("_C._autograd._push_saved_tensors_default_hooks")
@@ -96,12 +97,6 @@ version_of: Callable[[torch.Tensor], int] = operator.attrgetter("_version")
 base_of: Callable[[torch.Tensor], torch.Tensor | None] = operator.attrgetter("_base")
 storage_key: Callable[[torch.UntypedStorage], int] = operator.attrgetter("_cdata")
 sequence_of: Callable[[Node], int] = operator.methodcaller("_sequence_nr")
-
-
-def sequences_of(nodes: list[Node]) -> list[int]:
-    """Return the sequence numbers of the nodes that are not leaves. A leaf's node has none."""
-    leaf_type = LeafNode
-    return [node._sequence_nr() for node in nodes if type(node) is not leaf_type]
 
 
 def unobserved() -> AbstractContextManager[Any]:
@@ -177,12 +172,23 @@ def base_or_self(tensor: torch.Tensor) -> torch.Tensor:
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     """Return the storage, or None for a sparse, nested or wrapped tensor, which has several."""
-    if has_own_dispatch(tensor) or not _has_storage(tensor) or tensor.is_nested:
+    has_dispatch = type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH
+    if has_dispatch or not _has_storage(tensor) or tensor.is_nested:
         return None
     try:
         return tensor.untyped_storage()
     except RuntimeError:
         return None
+
+
+def tensors_on(storage: torch.UntypedStorage) -> int:
+    """Return how many tensors use the storage, also those that only a node or an array holds."""
+    return private_old.storage_use_count(storage._cdata) - 1
+
+
+def is_held_by_torch(tensor: torch.Tensor) -> bool:
+    """Whether more than its Python object refers to the tensor, such as a node or a view."""
+    return _use_count(tensor) > 1
 
 
 def grad_fn_of(tensor: torch.Tensor) -> Node:

@@ -92,6 +92,10 @@ readable: Callable[[Any], Any] = _OldSlot if RELEASE < (2, 10) else lambda raw: 
 """Takes a node's `_raw_saved_*` slot."""
 
 
+storage_use_count: Callable[[int], int] = getattr(torch._C, "_storage_Use_Count", lambda _: 2**31)
+"""Old CPU builds cannot count a storage's users, so there every storage seems to have many."""
+
+
 def referent(reference: weakref.ref[Referent]) -> Referent | None:
     """Return `reference()`, safely for a tensor or a storage that only C++ still holds.
 

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, Generic, TypeVar
+from weakref import WeakSet, ref
 
-import torch
+from torch import Tensor, UntypedStorage
 
 from gradblame.hooks.private import referent
 
 Value = TypeVar("Value")
 
-_maps: weakref.WeakSet[TensorMap[Any]] = weakref.WeakSet()
-
-
-class _Reference(weakref.ref[torch.Tensor]):
-    """A weak reference that knows its key. `weakref.KeyedRef` is three times as slow to make."""
-
-    __slots__ = ("key",)
-    key: int
+_FEW = 1024
+_SEQUENCES = (list, tuple)
+_maps: WeakSet[TensorMap[Any]] = WeakSet()
 
 
 class TensorMap(Generic[Value]):
-    """A weak map that is keyed by a tensor's identity.
+    """A weak map that is keyed by the identity of a tensor, or of a storage.
 
     torch's WeakTensorKeyDictionary makes a reference at each look-up, which is too slow for every
     argument of every op.
@@ -31,36 +27,33 @@ class TensorMap(Generic[Value]):
 
     def __init__(self, on_death: Callable[[Value], None] | None = None) -> None:
         self.by_id: dict[int, Value] = {}
-        self._references: dict[int, _Reference] = {}
-        values, references = self.by_id, self._references
-
-        def forget(reference: Any) -> None:
-            references.pop(reference.key, None)
-            value = values.pop(reference.key, None)
-            if on_death is not None and value is not None:
-                on_death(value)
-
-        self._forget = forget
+        self._references: dict[int, ref[Any]] = {}
+        """Also those of dead tensors, until their ids are used again or they are swept out."""
+        self._sweep_at = _FEW
+        self._forget: Callable[[int, Any], object] = self.by_id.pop  # runs no Python code
+        if on_death is not None:
+            self._forget = partial(_forget_and_tell, self.by_id, on_death)
         _maps.add(self)
 
-    def get(self, tensor: torch.Tensor | None) -> Value | None:
+    def get(self, tensor: Tensor | UntypedStorage | None) -> Value | None:
         return self.by_id.get(id(tensor))
 
-    def set(self, tensor: torch.Tensor, value: Value) -> None:
+    def set(self, tensor: Tensor | UntypedStorage, value: Value) -> None:
         key = id(tensor)
-        if key not in self._references:
-            reference = self._references[key] = _Reference(tensor, self._forget)
-            reference.key = key
         self.by_id[key] = value
+        self._references[key] = ref(tensor, partial(self._forget, key))
+        if len(self._references) > self._sweep_at:
+            self._references = {key: self._references[key] for key in self.by_id.copy()}
+            self._sweep_at = 2 * len(self._references) + _FEW
 
-    def discard(self, tensor: torch.Tensor) -> None:
-        if id(tensor) in self._references:
-            self._forget(self._references[id(tensor)])
+    def discard(self, tensor: Tensor | UntypedStorage) -> None:
+        if id(tensor) in self.by_id:
+            self._forget(id(tensor), self._references.pop(id(tensor)))
 
-    def items(self) -> Iterator[tuple[torch.Tensor, Value]]:
+    def items(self) -> Iterator[tuple[Tensor, Value]]:
         # Listing a dict's items makes tuples, which can start a garbage collection that changes it.
         for key, reference in self._references.copy().items():
-            if (tensor := referent(reference)) is not None:
+            if (tensor := referent(reference)) is not None and key in self.by_id:
                 yield tensor, self.by_id[key]
 
     def clear(self) -> None:
@@ -68,22 +61,29 @@ class TensorMap(Generic[Value]):
         self.by_id.clear()
 
 
-def discard_everywhere(tensor: torch.Tensor) -> None:
+def _forget_and_tell(
+    values: dict[int, Value], on_death: Callable[[Value], None], key: int, _: object
+) -> None:
+    if key in values:
+        on_death(values.pop(key))
+
+
+def discard_everywhere(tensor: Tensor) -> None:
     for tensor_map in list(_maps):
         tensor_map.discard(tensor)
 
 
-def tensors_in(values: Iterable[Any], depth: int = 3) -> list[torch.Tensor]:
+def tensors_in(values: Iterable[Any], depth: int = 3) -> list[Tensor]:
     """Return the tensors among a call's arguments or results, including those in lists."""
     found = []
     for value in values:
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, Tensor):
             found.append(value)
-        elif depth and isinstance(value, list | tuple) and not _is_plain_data(value):
+        elif depth and isinstance(value, _SEQUENCES) and not _is_plain_data(value):
             found += tensors_in(value, depth - 1)
     return found
 
 
 def _is_plain_data(values: list[Any] | tuple[Any, ...]) -> bool:
     """Whether it is a long list of numbers, which is not worth searching."""
-    return len(values) > 64 and not isinstance(values[0], torch.Tensor)
+    return len(values) > 64 and not isinstance(values[0], Tensor)

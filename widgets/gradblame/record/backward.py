@@ -73,7 +73,8 @@ class Backwards:
             logs.note(blind_spots.COMPILED)
         if call.previous_time is None and private.MODULE_HOOK_NODE in map(_class_name, call.nodes):
             self._leaves.has_hooks = True
-        sequences = call.sequences = private.sequences_of(call.running)
+        call.ops = [node for node in call.running if type(node) is not private.LeafNode]
+        sequences = call.sequences = list(map(private.sequence_of, call.ops))
         if request.accumulate_grad:
             call.leaves = leaves_in(call.running)
             self._leaves.find_cleared(call.leaves)
@@ -114,7 +115,7 @@ class Backwards:
                 error=call.error,
                 snapshot=snapshot,
                 previous_time=call.previous_time,
-                loss=call.loss_name(logs) if call.error or evidence else "",
+                loss=logs.places.receiver(call.origin.place) if call.error or evidence else "",
                 evidence=evidence,
                 passed_over=passed_over,
                 is_hooked=self._leaves.has_hooks,
@@ -134,7 +135,7 @@ class Backwards:
         names = Names(call.frames or running_frames())
         builder = GraphBuilder(logs, names, call.nodes, self._leaves.key_of)
         if len(call.roots) == 1:
-            builder.given_names[call.roots[0]] = call.loss_name(logs)
+            builder.given_names[call.roots[0]] = logs.places.receiver(call.origin.place)
         stopped = call.error and self._collectors.first(Collector.locate_error, call, builder)
         backward = Backward(
             site=builder.site(call.origin.place),

@@ -34,8 +34,9 @@ class BackwardCall(Struct):
     nested: bool = False
     previous_time: int | None = None
     """When this line last ran."""
+    ops: list[Node] = []
     sequences: list[int] = []
-    """The sequence numbers of the running nodes that are not leaves."""
+    """The running nodes that are not leaves, and their sequence numbers."""
     leaves: list[torch.Tensor] = []
     """The leaves whose `.grad` it adds to."""
     slots: Slots | None = None
@@ -72,9 +73,3 @@ class BackwardCall(Struct):
         is_grad = not request.accumulate_grad
         backward = Backward(site, self.origin.time, bool(request.keep_graph), is_grad=is_grad)
         return graph_under(logs, key_of, names, self.roots, backward)
-
-    def loss_name(self, logs: Logs) -> str:
-        if not self.origin.place.frames:
-            return ""
-        syntax, span = logs.places.locate(self.origin.place.frames[0])
-        return syntax.receiver_at(span)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 from gradblame.hooks.op_table import Args
 from gradblame.hooks.places import UNKNOWN, Place
 from gradblame.hooks.private import Node
+from gradblame.hooks.tensor_map import tensors_in
 from gradblame.model.events import Event
 from gradblame.model.finding import WriteCause
 from gradblame.record.backward_call import BackwardCall
@@ -23,23 +24,27 @@ from gradblame.record.op_log import Origin
 from gradblame.record.saved import Packed
 from gradblame.record.write_log import Target
 
-REPEATS = 100
 
-
-class OpCall(Struct, frozen=True):
+class OpCall(Struct, frozen=True, gc=False):
     """A torch function that has returned."""
 
     name: str
     operands: Args
     """Its arguments, positional ones first."""
+    tensors: list[torch.Tensor]
+    """Those among the operands."""
     result: Any
-    written: list[Target]
+    written: Sequence[Target]
     made_nodes: bool
     place: Place = UNKNOWN
-    """Known for `after_deep_op`."""
-    is_repeat: bool = False
-    """It writes nothing, and its place has run more than `REPEATS` times since the last backward
-    call, as in a loop that acts or evaluates. A collector may then assume that nothing is new."""
+    """Known for `after_deep_op` and `after_write`."""
+
+    @classmethod
+    def without_nodes(cls, name: str, operands: Args, result: Any, place: Place) -> OpCall:
+        return cls(name, operands, tensors_in(operands), result, [], False, place)
+
+
+OpHandler = Callable[[OpCall], object]
 
 
 class RaisedError(Struct, frozen=True):
@@ -73,6 +78,13 @@ class Collector:
 
     def after_deep_op(self, call: OpCall) -> None:
         """An op has returned, under deep watching and outside backward."""
+
+    def op_handler(self, name: str, made_nodes: bool, writes: bool) -> OpHandler | None:
+        """Return what to call in place of `after_deep_op` for such ops, if anything.
+
+        The answer is kept until `Logs.op_handlers` is cleared, so each op pays only for the
+        collectors that want it.
+        """
 
     def after_failed_op(self, call: OpCall, message: str) -> None:
         """An op has raised, under deep watching and outside backward."""
@@ -146,6 +158,10 @@ class Collectors:
     def __getitem__(self, callback: Callable[..., Any]) -> list[Callable[..., Any]]:
         """Return the list for a method of `Collector`. It grows as collectors are added."""
         return self._methods.setdefault(callback, [])
+
+    def op_handlers(self, name: str, made_nodes: bool, writes: bool) -> list[OpHandler]:
+        chosen = (choose(name, made_nodes, writes) for choose in self[Collector.op_handler])
+        return [*filter(None, chosen), *self[Collector.after_deep_op]]
 
     def tell(self, callback: Callable[..., Any], *args: Any) -> None:
         for method in self[callback]:

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
+from msgspec import Struct
 
 from gradblame.hooks import blind_spots, faults, private
 from gradblame.hooks.phase import Phase
-from gradblame.hooks.places import Places
+from gradblame.hooks.places import Place, Places
 from gradblame.hooks.tensor_map import TensorMap
 from gradblame.model.events import Event, Unwatched
-from gradblame.record.memory import Memories, Memory, WriteRecord
+from gradblame.record.memory import Memories
 from gradblame.record.op_log import NOWHERE, OpLog, Origin
 from gradblame.source.texts import SourceTexts
 
 Value = TypeVar("Value")
 
 
-class DataAlias(NamedTuple):
+class DataAlias(Struct, frozen=True, gc=False):
     """A tensor that `.data` returned: the same memory under a version counter of its own."""
 
     counter: int
@@ -42,10 +43,13 @@ class Logs:
         self.memories = Memories()
         self._tensor_maps: list[TensorMap[Any]] = []
         self.aliases: TensorMap[DataAlias] = self.new_tensor_map()
-        self.births: TensorMap[Origin] = self.new_tensor_map()
+        self.births: TensorMap[tuple[Place, int]] = self.new_tensor_map()
         """Where each Parameter was made and, under deep watching, each tensor without a node."""
+        self.op_handlers: dict[tuple[str, bool, bool], list[Any]] = {}
+        """The answers of `Collector.op_handler`."""
         self.saw_data = False
         """Whether the program has used `.data`."""
+        self.saw_saved_hooks = False
         self.keeps_values = False
         """Whether a watch has asked for values and gradients."""
         self.check_below = self.ops.end
@@ -88,23 +92,36 @@ class Logs:
         """Mark an error as reported, so that the hooks further up its way do not report it."""
         self._claimed = None if error is None else (id(error), str(error))
 
-    def add_write(self, memory: Memory, write: WriteRecord) -> None:
-        memory.add(write)
-        if self.phase.deep or write.unseen or memory.bypasses_versions:
-            self.check_existing_graphs()
+    @property
+    def graphs_hold_objects(self) -> bool:
+        """Whether a graph may keep tensors in Python, where torch does not count them."""
+        ops = self.ops
+        return self.saw_saved_hooks or ops.has_unseen_nodes or ops.end != private.next_sequence()
+
+    def may_be_saved(self, tensor: torch.Tensor, storage: torch.UntypedStorage) -> bool:
+        """Whether a graph may need the tensor's memory. See rule 7 of NOTE [Write log]."""
+        if self.graphs_hold_objects:
+            return True
+        alias = self.aliases.get(tensor)
+        origin = None if alias is None else private.referent(alias.origin)
+        if origin is None or private.storage_of(origin) is not storage:
+            return private.tensors_on(storage) > 1 or private.is_held_by_torch(tensor)
+        is_held = private.is_held_by_torch(tensor) or private.is_held_by_torch(origin)
+        return is_held or private.tensors_on(storage) > 2
 
     def check_existing_graphs(self) -> None:
         self.check_below = max(self.check_below, private.next_sequence())
 
     def maker_of(self, tensor: torch.Tensor) -> Origin:
         """Return where and when a tensor was made, or last written with a graph."""
-        node = private.grad_fn_of(tensor)
-        return (self.births.get(tensor) or NOWHERE) if node is None else self.ops.origin_of(node)
+        if (node := private.grad_fn_of(tensor)) is not None:
+            return self.ops.origin_of(node)
+        return Origin(*self.births.get(tensor) or NOWHERE)
 
     def alias_of(self, tensor: torch.Tensor) -> DataAlias | None:
-        if not self.aliases.by_id:
+        if not (aliases := self.aliases.by_id):
             return None
-        return self.aliases.get(tensor) or self.aliases.get(private.base_of(tensor))
+        return aliases.get(id(tensor)) or aliases.get(id(private.base_of(tensor)))
 
     def counter_of(self, tensor: torch.Tensor) -> int:
         """Return which version counter the tensor uses: 0 for its storage's own."""

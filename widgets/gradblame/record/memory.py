@@ -6,17 +6,22 @@ NOTE [Write log]
    share. Each `.data` alias has a counter of its own, which no version check reads.
 3. `unseen` is set for a write that leaves the checked version unchanged. Only such a write, or one
    to a tensor that a hook saved, can make a gradient wrong without an error.
-4. After a write that may have passed the version check, `Logs.add_write` marks the graphs that
-   exist by then. Backward reads the saved tensors of marked graphs only, so a healthy step is fast.
+4. A write that may have passed the version check marks the graphs that exist by then. Backward
+   reads the saved tensors of marked graphs only, so a healthy step is fast.
 5. An ordinary optimizer step is logged late, in a batch. `Memory.writes` brings the log up to date
    before it returns it.
 6. A long log is shortened by joining runs of writes from one line, and then by dropping the oldest.
    A dropped write makes a line unknown, and never wrong.
+7. A write to memory that no graph needs takes no copy and marks no graph. torch's reference counts
+   tell that. They miss what a custom Function, a checkpoint or a saved-tensor hook keeps in Python,
+   so once the program has used one of those, all memory counts as needed.
 """
 
 from __future__ import annotations
 
 import weakref
+from functools import partial
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +56,7 @@ class Region(NamedTuple):
     @property
     def extent(self) -> tuple[int, int]:
         """The offsets of the first byte and of the one after the last."""
-        last = sum((size - 1) * step for size, step in zip(self.shape, self.stride, strict=True))
+        last = sum(map(mul, self.shape, self.stride)) - sum(self.stride)
         length = 0 if 0 in self.shape else last + 1
         return self.offset * self.item, (self.offset + length) * self.item
 
@@ -212,11 +217,12 @@ class Memories:
 
     def of(self, tensor: torch.Tensor) -> Memory | None:
         storage = private.storage_of(tensor)
-        if storage is None:
-            return None
+        return None if storage is None else self.of_storage(storage)
+
+    def of_storage(self, storage: torch.UntypedStorage) -> Memory:
         key, table = private.storage_key(storage), self._by_key
         if key not in table:
-            table[key] = Memory(weakref.ref(storage, lambda _: table.pop(key, None)), self)
+            table[key] = Memory(weakref.ref(storage, partial(table.pop, key)), self)
         return table[key]
 
     def clear(self) -> None:

@@ -15,11 +15,11 @@ NOTE [Time]
 
 from __future__ import annotations
 
-import threading
 from array import array
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from threading import get_ident
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -27,7 +27,7 @@ from msgspec import Struct
 from gradblame.hooks import blind_spots, private
 from gradblame.hooks.custom_functions import function_of, running_functions
 from gradblame.hooks.places import UNKNOWN, Place, Places
-from gradblame.hooks.private import Node
+from gradblame.hooks.private import Node, next_sequence
 
 MOST_OPERATIONS = 200_000
 MOST_BACKWARDS = 2_000
@@ -58,11 +58,15 @@ class OpLog:
 
     def __init__(self, places: Places, note: Callable[[str], None]) -> None:
         self._locator = places
-        self.thread = threading.get_ident()
-        self.end = private.next_sequence()
+        self.thread = get_ident()
+        self.end = next_sequence()
         """Nodes below this sequence number are accounted for."""
+        self.now = 0
+        """The time of the next entry."""
         self.foreign_end = 0
         """A node with a number below this one may be another thread's."""
+        self.has_unseen_nodes = False
+        """Whether any node was made out of sight, as that of a custom Function is."""
         self.function_time = -1
         self.function_place = UNKNOWN
         """The latest call of a custom Function."""
@@ -76,28 +80,27 @@ class OpLog:
         self._freed_nodes = 0
 
     @property
-    def now(self) -> int:
-        return self._dropped + len(self._places)
-
-    @property
     def on_own_thread(self) -> bool:
-        return threading.get_ident() == self.thread
+        return get_ident() == self.thread
 
     def add(self, place: Place, before: int | None = None) -> int:
         """Log a call and return its time. `before` is the next sequence number at its start."""
-        if threading.get_ident() == self.thread:
-            after = private.next_sequence()
-            start = after if before is None else before
-            if start > self.end:
-                self.catch_up(start)
+        after = next_sequence()
+        self.add_nodes(place, after if before is None else before, after)
+        return self.now - 1
+
+    def add_nodes(self, place: Place, before: int, after: int) -> None:
+        if get_ident() == self.thread:
+            if before > self.end:
+                self.catch_up(before)
             self.end = after
-        return self._append(place)
+        self._append(place)
 
     def catch_up(self, sequence: int) -> None:
         """Log the nodes below `sequence` that were made out of sight. See rule 3."""
-        if sequence <= self.end or threading.get_ident() != self.thread:
+        if sequence <= self.end or get_ident() != self.thread:
             return
-        forwards = running_functions()
+        forwards, self.has_unseen_nodes = running_functions(), True
         if not forwards or sequence - 1 > self.end:
             self.end = sequence - 1 if forwards else sequence
             self._append(UNKNOWN)
@@ -107,16 +110,16 @@ class OpLog:
             if name == "CompiledFunction":
                 name = "torch.compile"
             place = self._locator.here(name, forwards[0].f_back)
-            time = self._append(place)
+            self._append(place)
             if len(forwards) == 1:
-                self.function_time, self.function_place = time, place
+                self.function_time, self.function_place = self.now - 1, place
 
-    def _append(self, place: Place) -> int:
-        if len(self._places) >= 2 * MOST_OPERATIONS:
-            self._drop_oldest()
+    def _append(self, place: Place) -> None:
         self._ends.append(self.end)
         self._places.append(place)
-        return self._dropped + len(self._places) - 1
+        self.now += 1
+        if len(self._places) > 2 * MOST_OPERATIONS:
+            self._drop_oldest()
 
     def _drop_oldest(self) -> None:
         self._start = self._ends[MOST_OPERATIONS - 1]

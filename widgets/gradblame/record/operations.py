@@ -12,9 +12,10 @@ from gradblame.hooks import blind_spots, private
 from gradblame.hooks.frames import running_frames
 from gradblame.hooks.listener import OpListener
 from gradblame.hooks.op_table import ACCESSORS, RUN_ENGINE, Args, Kwargs, Op, targets_of
-from gradblame.hooks.places import Place
+from gradblame.hooks.places import UNKNOWN
+from gradblame.hooks.private import in_functorch, next_sequence, unobserved
 from gradblame.hooks.tensor_map import tensors_in
-from gradblame.record.collector import REPEATS, Collector, Collectors, OpCall, RaisedError
+from gradblame.record.collector import Collector, Collectors, OpCall, RaisedError
 from gradblame.record.leaves import Leaves
 from gradblame.record.logs import Logs
 from gradblame.record.op_log import Origin
@@ -34,13 +35,11 @@ class Operations(OpListener):
         recognises: Callable[[BaseException], bool],
     ) -> None:
         self._logs, self._writes, self._leaves = logs, writes, leaves
-        self._collectors, self._recognises = collectors, recognises
+        self._collectors, self._recognises, self._places = collectors, recognises, logs.places
         self._ops, self._phase, self._derived = logs.ops, logs.phase, leaves.derived
-        self._after_deep_op = collectors[Collector.after_deep_op]
+        self._handlers = logs.op_handlers
         self._before_write = collectors[Collector.before_write]
-        self._visits: dict[Place, int] = {}
-        self._visits_since = 0
-        """The number of the backward call after which `_visits` began."""
+        self._after_write = collectors[Collector.after_write]
 
     def before_op(self, op: Op, args: Args, kwargs: Kwargs) -> list[Target] | None:
         targets = self._logs.guard(self._writes.expect, op, args, kwargs)
@@ -58,64 +57,80 @@ class Operations(OpListener):
         targets: list[Target] | None,
         caller: FrameType,
     ) -> Any:
-        ops, phase = self._ops, self._phase
-        next_node = private.next_sequence()
-        written: list[Target] = []
-        place = None
-        if targets:
-            with private.unobserved():
-                if written := self._writes.landed(targets):
-                    operands = (*args, *kwargs.values())
-                    call = OpCall(op.name, operands, result, written, next_node != first_node)
-                    self._log_write(call, first_node, caller)
-        if not written and next_node != ops.end:
-            if next_node == first_node:
-                ops.catch_up(first_node)
-            else:
-                places = self._logs.places
-                locate = places.here if phase.deep else places.nearest
-                ops.add(place := locate(op.name, caller), first_node)
-        if op.name in ACCESSORS:
-            self._note_access(op.name, args, result, caller)
-        if self._derived.by_id and op.name != "grad":
-            self._derived.follow(op.name, args, result, next_node != first_node)
-        if phase.deep or phase.backward_depth:
-            operands = (*args, *kwargs.values()) if kwargs else args
-            parts = op.name, operands, result, written, next_node != first_node
-            with private.unobserved():
-                if phase.backward_depth:
-                    self._after_backward_op(OpCall(*parts), range(first_node, next_node))
-                else:
-                    place = place or self._logs.places.here(op.name, caller)
-                    is_repeat = not written and self._is_repeat(place)
-                    self.pass_to_collectors(OpCall(*parts, place, is_repeat))
+        phase, name = self._phase, op.name
+        if targets or phase.backward_depth:
+            with unobserved():
+                operands = (*args, *kwargs.values())
+                self._after_special_op(name, operands, result, first_node, targets, caller)
+            return result
+        place = self._places.here(name, caller) if phase.deep else None
+        next_node = next_sequence()
+        if made_nodes := next_node != first_node:
+            self._ops.add_nodes(place or self._places.nearest(name, caller), first_node, next_node)
+        elif next_node != self._ops.end:
+            self._ops.catch_up(first_node)
+        if name in ACCESSORS or self._derived.by_id:
+            with unobserved():
+                self._note_use(name, args, result, made_nodes, caller)
+        if place is not None:
+            if kwargs:
+                args = (*args, *kwargs.values())
+            with unobserved():
+                call = OpCall(name, args, tensors_in(args), result, (), made_nodes, place)
+                self.pass_to_collectors(call)
         return result
+
+    def _after_special_op(
+        self,
+        name: str,
+        args: Args,
+        result: Any,
+        first_node: int,
+        targets: list[Target] | None,
+        caller: FrameType,
+    ) -> None:
+        """Log an op that may have written, or that ran during backward."""
+        phase, made = self._phase, range(first_node, next_sequence())
+        written = self._writes.landed(targets) if targets else []
+        is_deep, place = phase.deep and not phase.backward_depth, UNKNOWN
+        if is_deep or written or made:
+            locate = self._places.here if phase.deep or written else self._places.nearest
+            place = locate(name, caller)
+        call = OpCall(name, args, tensors_in(args), result, written, bool(made), place)
+        if written:
+            self._log_write(call, first_node, caller)
+        elif made:
+            self._ops.add(place, first_node)
+        else:
+            self._ops.catch_up(first_node)
+        self._note_use(name, args, result, call.made_nodes, caller)
+        if is_deep:
+            self.pass_to_collectors(call)
+        elif phase.backward_depth:
+            self._after_backward_op(call, made)
 
     def op_failed(self, error: RuntimeError, op: Op, args: Args, kwargs: Kwargs) -> None:
         reported_by_engine = op.name in RUN_ENGINE and self._logs.is_claimed(error)
         if self._recognises(error) and not reported_by_engine:
             self._logs.guard(self._report_error, error, op, args, kwargs)
-        elif self._phase.deep and not self._phase.backward_depth and not private.in_functorch():
+        elif self._phase.deep and not self._phase.backward_depth and not in_functorch():
             place = self._logs.places.here(op.name)
-            call = OpCall(op.name, (*args, *kwargs.values()), None, [], False, place)
+            call = OpCall.without_nodes(op.name, (*args, *kwargs.values()), None, place)
             self._logs.guard(self._collectors.tell, Collector.after_failed_op, call, str(error))
 
     def note_new_leaf(self, maker: str, value: Any, leaf: torch.Tensor) -> None:
-        self._logs.births.set(leaf, Origin(self._logs.places.here(maker), self._ops.now))
+        self._logs.births.set(leaf, (self._places.here(maker), self._ops.now))
         self._collectors.tell(Collector.after_new_leaf, maker, value, leaf)
 
     def pass_to_collectors(self, call: OpCall) -> None:
-        if private.in_functorch():
+        if in_functorch():
             self._logs.note(blind_spots.FUNCTORCH)
             return
-        for after_deep_op in self._after_deep_op:
-            after_deep_op(call)
-
-    def _is_repeat(self, place: Place) -> bool:
-        if self._visits_since != self._phase.backward_calls:
-            self._visits_since, self._visits = self._phase.backward_calls, {}
-        visits = self._visits[place] = self._visits.get(place, 0) + 1
-        return visits > REPEATS
+        key = call.name, call.made_nodes, bool(call.written)
+        if (handlers := self._handlers.get(key)) is None:
+            handlers = self._handlers[key] = self._collectors.op_handlers(*key)
+        for handler in handlers:
+            handler(call)
 
     def _report_error(self, error: RuntimeError, op: Op, args: Args, kwargs: Kwargs) -> None:
         place, operands = self._logs.places.here(op.name), tensors_in((*args, *kwargs.values()))
@@ -128,14 +143,14 @@ class Operations(OpListener):
     def _log_write(self, call: OpCall, first_node: int, caller: FrameType) -> None:
         phase = self._phase
         updating = phase.step_name and not torch.is_grad_enabled() and not phase.backward_depth
-        place = self._logs.places.here(phase.step_name if updating else call.name, caller)
+        place = self._places.here(phase.step_name, caller) if updating else call.place
         time = self._ops.add(place, first_node)
         self._writes.log(call.written, place, time, call.made_nodes)
         written = {id(target.tensor) for target in call.written}
-        sources = [one for one in tensors_in(call.operands) if id(one) not in written]
+        sources = [one for one in call.tensors if id(one) not in written]
         for target in call.written:
             self._leaves.note_write(target.tensor, sources, place)
-        for after_write in self._collectors[Collector.after_write]:
+        for after_write in self._after_write:
             after_write(call, place, time)
 
     def _after_backward_op(self, call: OpCall, made: range) -> None:
@@ -154,20 +169,25 @@ class Operations(OpListener):
             if node is not None and node not in new and private.sequence_of(node) in made:
                 new.add(node)
                 pending += children_of(node)
-        self._ops.tag(new, Origin(self._logs.places.here(call.name), self._ops.now - 1))
+        self._ops.tag(new, Origin(self._places.here(call.name), self._ops.now - 1))
+
+    def _note_use(
+        self, name: str, args: Args, result: Any, made_nodes: bool, caller: FrameType
+    ) -> None:
+        if name in ACCESSORS:
+            self._note_access(name, args, result, caller)
+        if self._derived.by_id and name != "grad":
+            self._derived.follow(name, args, result, made_nodes)
 
     def _note_access(self, name: str, args: Args, result: Any, caller: FrameType) -> None:
         if name == "grad" and result is None:
-            with private.unobserved():
-                self._collectors.tell(Collector.after_empty_grad, args[0], caller)
+            self._collectors.tell(Collector.after_empty_grad, args[0], caller)
         elif name == "grad":
             self._leaves.note_grad_read(args[0], result, caller)
         elif name == "register_hook":
             self._leaves.has_hooks = True
         elif name == "grad=":
-            with private.unobserved():
-                self._leaves.note_grad_assigned(args[0], args[1] if len(args) > 1 else None)
+            self._leaves.note_grad_assigned(args[0], args[1] if len(args) > 1 else None)
         elif args and isinstance(result, torch.Tensor):
-            with private.unobserved():
-                note = self._writes.note_data if name == "data" else self._writes.note_detach
-                note(args[0], result)
+            note = self._writes.note_data if name == "data" else self._writes.note_detach
+            note(args[0], result)

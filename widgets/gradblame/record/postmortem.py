@@ -54,7 +54,7 @@ def event_for(recorder: Recorder, error: BaseException) -> Event:
         call = BackwardCall.of(_request_in(frames), Origin(place, None))
         call.error, call.frames = message, frames
         evidence, snapshot = recorder.backwards.evidence(call), recorder.backwards.snapshot(call)
-        site, loss = logs.places.site(place), call.loss_name(logs)
+        site, loss = logs.places.site(place), logs.places.receiver(place)
         return BackwardEnded(
             site, None, error=message, snapshot=snapshot, loss=loss, evidence=evidence
         )

@@ -169,7 +169,7 @@ class Recorder(Listener):
 
     def after_fused_module(self, name: str, operands: Args, result: Any) -> None:
         if self.deep:
-            call = OpCall(name, operands, result, [], False, self.logs.places.here(name))
+            call = OpCall.without_nodes(name, operands, result, self.logs.places.here(name))
             self._guard(self.ops.pass_to_collectors, call)
 
     def on_blind_spot(self, note: str) -> None:
@@ -194,6 +194,7 @@ class Recorder(Listener):
 
     def _update_depth(self) -> None:
         self.deep = any(self.subscribers.values())
+        self.logs.op_handlers.clear()
         self.hub.update_depth()
 
     def _leave_deep(self) -> None:

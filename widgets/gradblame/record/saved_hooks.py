@@ -45,6 +45,7 @@ class SavedHooks:
 
     def wrap(self, pack: SavedHook, unpack: SavedHook) -> tuple[SavedHook, SavedHook]:
         logs = self._logs
+        logs.saw_saved_hooks = True
         if logs.phase.backward_depth or isinstance(pack, torch.nn.Module):
             return pack, unpack  # a recomputation, or hooks that torch.compile inlines
         is_checkpoint = getattr(pack, "__module__", "") == checkpoint.__name__

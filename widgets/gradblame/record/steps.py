@@ -64,7 +64,8 @@ class Steps:
             self._collectors.tell(Collector.before_deep_step, optimizer, parameters)
         if not step.skips_ops:
             return
-        if self._logs.saw_data or any(map(_is_fused, optimizer.param_groups)):
+        is_fused = any(map(_is_fused, optimizer.param_groups))
+        if is_fused or not self._writes.can_log_by_versions(parameters):
             running.targets = self._targets(optimizer)
         else:
             running.plain = parameters, list(map(private.version_of, parameters))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gradblame.hooks import private
 from gradblame.hooks.op_table import Args, Kwargs, Op, argument, targets_of, written_part
@@ -18,7 +19,7 @@ from gradblame.record.logs import DataAlias, Logs
 from gradblame.record.memory import Memory, Region, StepRecord, WriteRecord
 
 
-class Target(NamedTuple):
+class Target(Struct, frozen=True):
     """A tensor just before a call that may write to it."""
 
     tensor: torch.Tensor
@@ -28,6 +29,8 @@ class Target(NamedTuple):
     unseen: str = ""
     """Why the write will count even if the version stays."""
     region: Region | None = None
+    is_checked: bool = False
+    """A graph may need it, and the graphs that exist are to be checked after the write."""
     earlier: torch.Tensor | None = None
     certain: bool = False
     """The call always writes. On a GPU, some `_foreach` kernels do not move the version
@@ -67,8 +70,8 @@ class Writes:
         targets = []
         for tensor in tensors:
             if target := self.target(tensor, cause, fused):
-                target = target._replace(certain=True) if certain else target
-                wants_copy = (is_collective or target.memory.bypasses_versions) and not (
+                target = replace(target, certain=True) if certain else target
+                wants_copy = (is_collective or target.region is not None) and not (
                     self._logs.phase.step_name or op.is_operator
                 )
                 part = written_part(op, tensor, args) if wants_copy else None
@@ -76,14 +79,18 @@ class Writes:
         return targets
 
     def target(self, tensor: torch.Tensor, cause: WriteCause, fused: bool = False) -> Target | None:
-        memory = self._logs.memories.of(tensor)
-        if memory is None and cause != "step":
-            self._logs.note_unfollowed(tensor)
-        if memory is None or tensor.is_inference():
+        logs, storage = self._logs, private.storage_of(tensor)
+        if storage is None and cause != "step":
+            logs.note_unfollowed(tensor)
+        if storage is None or tensor.is_inference():
             return None
-        region = Region.of(tensor) if fused or memory.bypasses_versions else None
-        cause, unseen = ("fused", "fused=True") if fused else (cause, "")
-        return Target(tensor, memory, private.version_of(tensor), cause, unseen, region)
+        memory, version = logs.memories.of_storage(storage), private.version_of(tensor)
+        if fused:
+            return Target(tensor, memory, version, "fused", "fused=True", Region.of(tensor))
+        is_checked = memory.bypasses_versions or logs.phase.deep
+        is_checked = is_checked and logs.may_be_saved(tensor, storage)
+        region = Region.of(tensor) if is_checked and memory.bypasses_versions else None
+        return Target(tensor, memory, version, cause, "", region, is_checked)
 
     def expect_broadcast(self, tensors: list[torch.Tensor]) -> list[Target]:
         """Return the targets with copies, since recent releases of torch restore the versions."""
@@ -94,7 +101,8 @@ class Writes:
 
     def _with_copy(self, target: Target, part: torch.Tensor) -> Target:
         region = Region.of(part)
-        return target._replace(region=region, earlier=self.copies.of_bytes(part, region))
+        earlier = self.copies.of_bytes(part, region)
+        return replace(target, region=region, is_checked=True, earlier=earlier)
 
     def _expect_statistics(self, args: Args, kwargs: Kwargs) -> list[Target]:
         """Return the running statistics that batch norm will update, if a pass in eval mode has
@@ -110,7 +118,7 @@ class Writes:
             if target and not training:
                 target.memory.bypasses_versions = True
             elif target and target.memory.bypasses_versions:
-                target = target._replace(unseen="running statistics")
+                target = replace(target, unseen="running statistics")
                 targets.append(self._with_copy(target, statistic))
         return targets
 
@@ -121,8 +129,10 @@ class Writes:
         same_memory = self._logs.memories.of(value) is target.memory
         if same_memory and Region.of(value) == Region.of(tensor):
             return []  # the second half of `p.data -= step`
-        earlier = None if self._logs.phase.step_name else self.copies.of_values(tensor)
-        return [target._replace(unseen=".data", region=None, earlier=earlier)]
+        wants_copy = target.is_checked or not target.memory.bypasses_versions
+        wants_copy = wants_copy and not self._logs.phase.step_name
+        earlier = self.copies.of_values(tensor) if wants_copy else None
+        return [replace(target, unseen=".data", region=None, earlier=earlier)]
 
     @staticmethod
     def landed(targets: Sequence[Target]) -> list[Target]:
@@ -132,13 +142,15 @@ class Writes:
             if target.unseen or private.version_of(target.tensor) != target.version:
                 written.append(target)
             elif target.cause == "collective":
-                written.append(target._replace(unseen="a collective"))
+                written.append(replace(target, unseen="a collective"))
             elif target.certain and target.tensor.numel():
                 region = Region.of(target.tensor)
-                written.append(target._replace(cause="kernel", unseen="its kernel", region=region))
+                written.append(replace(target, cause="kernel", unseen="its kernel", region=region))
         return written
 
-    def log(self, targets: list[Target], place: Place, time: int, made_nodes: bool = False) -> None:
+    def log(
+        self, targets: Sequence[Target], place: Place, time: int, made_nodes: bool = False
+    ) -> None:
         logs = self._logs
         for target in targets:
             counter = logs.counter_of(target.tensor)
@@ -162,8 +174,10 @@ class Writes:
             memory = (
                 self._move_rebindings(target, write) if target.cause == "data" else target.memory
             )
-            logs.add_write(memory, write)
-            self.copies.keep(write, target.tensor)
+            memory.add(write)
+            if target.is_checked or target.unseen:
+                logs.check_existing_graphs()
+                self.copies.keep(write, target.tensor)
 
     def log_broadcast(self, targets: list[Target]) -> None:
         place = self._logs.places.here("DistributedDataParallel's broadcast")
@@ -174,19 +188,28 @@ class Writes:
         place = self._logs.places.here("set_")
         moved = self._logs.memories.of(target.tensor) or target.memory
         both = [
-            target._replace(memory=m, region=None) for m in dict.fromkeys((target.memory, moved))
+            replace(target, memory=m, region=None) for m in dict.fromkeys((target.memory, moved))
         ]
         self.log(self.landed(both), place, self._logs.ops.add(place))
 
     def log_step(
         self, parameters: list[torch.Tensor], versions: list[int], place: Place, time: int
     ) -> None:
-        """Log a step by versions alone. That is enough while no `.data` alias exists."""
+        """Log a step by versions alone. See `can_log_by_versions`."""
         memories = self._logs.memories
         now = list(map(private.version_of, parameters))
         memories.postpone(StepRecord(place, time, memories.of_all(parameters), versions, now))
-        if self._logs.phase.deep:
+        if self._logs.phase.deep or self._logs.saw_data:
             self._logs.check_existing_graphs()
+
+    def can_log_by_versions(self, parameters: list[torch.Tensor]) -> bool:
+        """Not if one is a `.data` alias, or is a part of a storage that may have such an alias."""
+        for parameter in parameters if self._logs.saw_data else ():
+            storage = private.storage_of(parameter)
+            is_part = storage is None or storage.nbytes() != parameter.nbytes
+            if is_part or self._logs.alias_of(parameter):
+                return False
+        return True
 
     def _move_rebindings(self, target: Target, write: WriteRecord) -> Memory:
         """Return the new memory of `tensor.data = ...`, with the tensor's earlier rebindings."""

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import or_
 from typing import Any
 
-import torch
 from msgspec.structs import replace
-from torch import nn
+from torch import Tensor, is_grad_enabled, nn
 
 from gradblame.caches import BoundedDict
 from gradblame.hooks import op_table, private
-from gradblame.hooks.op_table import Args
 from gradblame.hooks.places import Place
 from gradblame.hooks.tensor_map import TensorMap, tensors_in
 from gradblame.kinds.cut_graph.constant_terms import ConstantTerms, dead
@@ -26,11 +22,10 @@ from gradblame.kinds.cut_graph.event import (
     DeadTerm,
     ValuesCopiedIn,
 )
-from gradblame.kinds.cut_graph.provenance import NO_PROVENANCE, Crossing, Provenance, Term, joined
-from gradblame.kinds.cut_graph.repeated_ops import RepeatedOps
+from gradblame.kinds.cut_graph.provenance import NO_PROVENANCE, Crossing, Provenance, joined, merged
 from gradblame.kinds.cut_graph.stand_in_losses import StandInLosses
 from gradblame.record.backward_call import BackwardCall
-from gradblame.record.collector import Collector, OpCall
+from gradblame.record.collector import Collector, OpCall, OpHandler
 from gradblame.record.leaves import Leaves
 from gradblame.record.logs import Logs
 
@@ -46,6 +41,9 @@ _ESCAPES: dict[str, CutCause] = {
     **dict.fromkeys(op_table.TO_NUMPY, "numpy"),
 }
 
+_NOT_PLAIN = {*_ESCAPES, *op_table.READS_FIRST_ONLY, "detach_"}
+_ADDS_TERMS = {*op_table.SUMS, "stack"}
+
 
 class CutGraphCollector(Collector):
     """Works only under deep watching. In this file a `live` tensor is one that still has a path."""
@@ -60,70 +58,103 @@ class CutGraphCollector(Collector):
         self._escapes = Escapes(logs)
         self._bits: dict[int, int] = {}
         """For a leaf's key, its bit in `Provenance.leaves`."""
+        self._bits_by_tensor: TensorMap[int] = logs.new_tensor_map()
         self._keys: BoundedDict[int, frozenset[int]] = BoundedDict(256)
-        self._terms = ConstantTerms(logs, self._escapes, self._known, self._is_constant)
-        self._repeats = RepeatedOps()
+        self._terms = ConstantTerms(self._escapes, self._known, self._is_constant)
         self._stand_ins = StandInLosses(logs)
         self._behind_loss: CutsBehindLoss | None = None
         self._made_gradient_graph = self._is_second_derivative = False
 
-    def after_deep_op(self, call: OpCall) -> None:
+    def op_handler(self, name: str, made_nodes: bool, writes: bool) -> OpHandler | None:
+        if name == "_set_grad_enabled":
+            return self._note_switch
+        if op_table.reads_shapes_only(name):
+            return lambda call: self._stand_ins.follow(call, [])
+        if op_table.reads_no_values(name):
+            return None
+        if name in op_table.SET_REQUIRES_GRAD:
+            return self._note_freezing
+        if name in ("data", "detach"):
+            return self._follow_alias
+        if writes:
+            return self._follow_write
+        if name in _NOT_PLAIN:
+            return self._follow
+        return self._follow_node if made_nodes else self._follow_value
+
+    def _note_switch(self, call: OpCall) -> None:
+        if not self._logs.phase.step_name:
+            self._points.grad_switch = None if call.operands[0] else call.place
+
+    def _follow_node(self, call: OpCall) -> None:
+        """Take the short way for an op that continues the graph, as most do."""
         result = call.result
-        if not call.is_repeat:
+        if type(result) is not Tensor or not (result.requires_grad and is_grad_enabled()):
             self._follow(call)
-        elif call.name in _ESCAPES:
-            return  # an escape is remembered by its place
-        elif type(result) is not torch.Tensor or (call.operands and result is call.operands[0]):
-            self._follow(call)
-        elif (past := self._repeats.settled.get(call.place)) is None:
-            self._follow(call)
-            self._repeats.note(call.place, self._known(result))
-        elif past is not NO_PROVENANCE:
+            return
+        past, live = self._gather(call.tensors)
+        may_have_terms = past.terms or call.name in _ADDS_TERMS or self._terms.saw_second_derivative
+        if past.leaves and not may_have_terms:
+            self._provenances.set(result, past)
+        else:
+            self._follow_outputs(call, call.tensors, past, live)
+
+    def _follow_value(self, call: OpCall) -> None:
+        """Take the short way for an op on values that have no graph."""
+        past, live = self._gather(call.tensors)
+        result = call.result
+        if past is NO_PROVENANCE and not live:
+            self._stand_ins.follow(call, call.tensors)
+        elif live or self._terms.saw_second_derivative or type(result) is not Tensor:
+            if not self._logs.phase.step_name or is_grad_enabled():
+                self._follow_outputs(call, call.tensors, past, live)
+        elif result is not call.tensors[0]:
             self._provenances.set(result, past)
 
-    def _follow(self, call: OpCall) -> None:
-        name, args = call.name, call.operands
-        if self._logs.phase.step_name and not torch.is_grad_enabled():
-            return
-        if name == "_set_grad_enabled":
-            self._points.grad_switch = None if args[0] else call.place
-            return
-        if op_table.reads_no_values(name):
-            if op_table.reads_shapes_only(name):
-                self._stand_ins.follow(call, [])
-            return
-        inputs = tensors_in(args[:1] if name in op_table.READS_FIRST_ONLY else args)
-        if name in op_table.SET_REQUIRES_GRAD:
-            self._note_freezing(inputs[0], name)
-            return
-        past, live = self._gather(inputs)
-        if past == NO_PROVENANCE and live is None:
-            self._stand_ins.follow(call, inputs)
-            return
-        if name in _ESCAPES:
-            self._escape(name, past, live)
-        elif name == "detach_":
-            self._store(inputs[0], self._after_cut(name, "detach", past, live))
-        elif call.written:
-            self._follow_write(name, args, past, live, [one.tensor for one in call.written])
-        else:
-            for output in tensors_in((call.result,)):
-                if not any(output is given for given in inputs):
-                    self._store(output, self._of_output(name, args, output, past, live))
+    def _follow_alias(self, call: OpCall) -> None:
+        """Take the short way for `weight.data`, which a moving average reads for each weight."""
+        tensor, place = call.tensors[0], call.place
+        bit = tensor.requires_grad and self._bits_by_tensor.by_id.get(id(tensor))
+        if not bit or id(tensor) in self._provenances.by_id or place.in_function:
+            self._follow(call)
+        elif not self._logs.phase.step_name or is_grad_enabled():
+            crossing = self._points.cross(place, _CUTS[call.name], None, bit)
+            self._provenances.set(call.result, Provenance(0, (crossing,)))
 
-    def after_new_leaf(self, maker: str, value: Any, leaf: torch.Tensor) -> None:
-        if not (self._logs.phase.deep and isinstance(value, torch.Tensor)):
+    def _follow(self, call: OpCall) -> None:
+        name = call.name
+        if self._logs.phase.step_name and not is_grad_enabled():
+            return
+        inputs = call.tensors[:1] if name in op_table.READS_FIRST_ONLY else call.tensors
+        past, live = self._gather(inputs)
+        if past is NO_PROVENANCE and not live:
+            self._stand_ins.follow(call, inputs)
+        elif name in _ESCAPES:
+            self._escape(call, past, live)
+        elif name == "detach_":
+            self._store(inputs[0], self._after_cut(call.place, "detach", past, live))
+        else:
+            self._follow_outputs(call, inputs, past, live)
+
+    def _follow_outputs(
+        self, call: OpCall, inputs: list[Tensor], past: Provenance, live: list[Tensor]
+    ) -> None:
+        for output in tensors_in((call.result,)):
+            if id(output) not in map(id, inputs):
+                self._store(output, self._of_output(call, output, past, live))
+
+    def after_new_leaf(self, maker: str, value: Any, leaf: Tensor) -> None:
+        if not (self._logs.phase.deep and isinstance(value, Tensor)):
             return
         past, live = self._gather([value])
-        if live is not None and not _is_leaf(value):
-            past = self._after_cut(maker, "parameter", past, live)
+        if live and not _is_leaf(value):
+            past = self._after_cut(self._logs.places.here(maker), "parameter", past, live)
         if past.crossings:
             self._store(leaf, Provenance(0, past.crossings))
 
     def inspect_graph(self, call: BackwardCall) -> None:
         if call.nested or not self._logs.phase.deep:
             return
-        self._repeats = RepeatedOps()
         losses = tensors_in(call.request.outputs)
         past, _ = self._gather(losses)
         crossings = joined(past.crossings, self._escapes.reaching(call.origin.place))
@@ -173,156 +204,156 @@ class CutGraphCollector(Collector):
     def _known(self, value: Any) -> Provenance:
         return self._provenances.by_id.get(id(value), NO_PROVENANCE)
 
-    def _gather(self, inputs: list[torch.Tensor]) -> tuple[Provenance, torch.Tensor | None]:
-        """Return the inputs' provenances as one, and a live input if there is any."""
-        leaves, live = 0, None
-        crossings: tuple[Crossing, ...] = ()
-        terms: tuple[Term, ...] = ()
+    def _gather(self, inputs: list[Tensor]) -> tuple[Provenance, list[Tensor]]:
+        """Return the inputs' provenances as one, and the live inputs."""
+        whole, leaves, live, known = NO_PROVENANCE, 0, [], self._provenances.by_id
         for tensor in inputs:
-            past = self._provenances.by_id.get(id(tensor), NO_PROVENANCE)
-            if past.leaves or tensor.requires_grad:
-                leaves |= past.leaves or self._bit(tensor)
-                live = tensor if live is None or _is_leaf(live) else live
+            past = known.get(id(tensor), NO_PROVENANCE)
+            if past.leaves:
+                live.append(tensor)
+            elif tensor.requires_grad:
+                live.append(tensor)
+                leaves |= self._bits_by_tensor.by_id.get(id(tensor)) or self._bit(tensor)
             elif past is NO_PROVENANCE:
                 past = self._frozen.by_id.get(id(tensor), NO_PROVENANCE)
-            if past.crossings:
-                crossings = joined(crossings, past.crossings)
-            terms += past.terms
-        return Provenance(leaves, crossings, terms), live
+            if past is not NO_PROVENANCE:
+                whole = past if whole is NO_PROVENANCE else merged(whole, past)
+        if leaves:
+            whole = Provenance(whole.leaves | leaves, whole.crossings, whole.terms)
+        return whole, live
 
-    def _bit(self, tensor: torch.Tensor) -> int:
+    def _bit(self, tensor: Tensor) -> int:
         """Return the bit of a trainable leaf, and 0 for any other tensor."""
-        leaf = self._leaves.known.get(tensor)
-        if leaf is not None and leaf.key in self._bits:
-            return 1 << self._bits[leaf.key]
-        trainable = isinstance(tensor, nn.Parameter) or (leaf is not None and leaf.in_optimizer)
-        if trainable and len(self._bits) >= _MOST_BITS:
-            self._logs.note(f"Cuts are traced for the first {_MOST_BITS:,} parameters only.")
-        if not trainable or len(self._bits) >= _MOST_BITS:
+        if bit := self._bits_by_tensor.by_id.get(id(tensor)):
+            return bit
+        leaf = self._leaves.known.by_id.get(id(tensor))
+        is_parameter = type(tensor) is not Tensor and isinstance(tensor, nn.Parameter)
+        if not (is_parameter or (leaf is not None and leaf.in_optimizer)):
             return 0
-        return 1 << self._bits.setdefault(self._leaves.key_of(tensor), len(self._bits))
+        key = self._leaves.key_of(tensor)
+        if key not in self._bits and len(self._bits) >= _MOST_BITS:
+            self._logs.note(f"Cuts are traced for the first {_MOST_BITS:,} parameters only.")
+            return 0
+        self._bits_by_tensor.set(tensor, bit := 1 << self._bits.setdefault(key, len(self._bits)))
+        return bit
 
     def _of_output(
-        self,
-        name: str,
-        args: Args,
-        output: torch.Tensor,
-        past: Provenance,
-        live: torch.Tensor | None,
+        self, call: OpCall, output: Tensor, past: Provenance, live: list[Tensor]
     ) -> Provenance:
-        if live is None:
-            if self._terms.saw_second_derivative and (name in _CUTS or not torch.is_grad_enabled()):
-                meant = tuple(c._replace(is_second_derivative=False) for c in past.crossings)
-                return past._replace(crossings=meant)
+        name, place = call.name, call.place
+        if not live:
+            if self._terms.saw_second_derivative and (name in _CUTS or not is_grad_enabled()):
+                meant = tuple(replace(c, is_second_derivative=False) for c in past.crossings)
+                return replace(past, crossings=meant)
             return past
         if name in _CUTS and _is_leaf(output):
-            return self._after_cut(name, _CUTS[name], past, live)
-        if not torch.is_grad_enabled():
-            past = self._after_cut(name, "no_grad", past, live)
+            return self._after_cut(place, _CUTS[name], past, live)
+        if not is_grad_enabled():
+            past = self._after_cut(place, "no_grad", past, live)
             if past.leaves:  # inside a custom Function, which may yet return it
                 self._made_inside.set(output, self._logs.ops.function_place)
             return past
         if not output.requires_grad:
-            function = None if live.requires_grad else self._made_inside.get(live)
+            value = _deepest(live)
+            function = None if value.requires_grad else self._made_inside.get(value)
             if function is None or not output.is_floating_point():
-                return self._after_cut(name, "discrete", past, live)
+                return self._after_cut(place, "discrete", past, live)
             crossing = self._points.cross(function, "unreturned", None, past.leaves)
             return Provenance(0, _after(past, crossing))
-        terms = self._terms.after(name, args, output, past.terms)
-        return past if terms is past.terms else past._replace(terms=terms)
+        terms = self._terms.after(call, output, past)
+        return past if terms is past.terms else replace(past, terms=terms)
 
-    def _follow_write(
-        self,
-        name: str,
-        args: Args,
-        past: Provenance,
-        live: torch.Tensor | None,
-        written: list[torch.Tensor],
-    ) -> None:
-        targets = set(map(id, written))
-        sources = [one for one in tensors_in(args) if id(one) not in targets]
-        for target in written:
+    def _follow_write(self, call: OpCall) -> None:
+        if self._logs.phase.step_name and not is_grad_enabled():
+            return
+        name, place = call.name, call.place
+        past, live = self._gather(call.tensors)
+        if past is NO_PROVENANCE and not live:
+            self._stand_ins.follow(call, call.tensors)
+            return
+        targets = {id(target.tensor) for target in call.written}
+        sources = [one for one in call.tensors if id(one) not in targets]
+        for target in (one.tensor for one in call.written):
             owners = self._logs.owners_of(target)
             is_parameter = any(map(self._bit, owners))
             through_data = name == "data=" or self._logs.alias_of(target) is not None
             if name.startswith(op_table.COLLECTIVE) and sources:
-                arriving, source = self._gather(sources)
-                if source is not None:
-                    arriving = self._after_cut(name, "collective", arriving, source)
-            elif is_parameter or through_data or not torch.is_grad_enabled():
-                arriving, source = self._gather(tensors_in(args[1:]))
+                arriving, given = self._gather(sources)
+                if given:
+                    arriving = self._after_cut(place, "collective", arriving, given)
+            elif is_parameter or through_data or not is_grad_enabled():
+                arriving, given = self._gather(tensors_in(call.operands[1:]))
                 if is_parameter and sources:
                     self._note_update(owners, arriving)
-                if is_parameter and (source is None or _is_leaf(source)):
+                if is_parameter and all(map(_is_leaf, given)):
                     continue  # an update, not a value on its way to a loss
-                if source is not None:
+                if given:
                     cause: CutCause = "data" if through_data else "no_grad"
-                    arriving = self._after_cut(name, cause, arriving, source, into=owners)
+                    arriving = self._after_cut(place, cause, arriving, given, into=owners)
             else:
-                arriving = self._of_output(name, args, target, past, live)
+                arriving = self._of_output(call, target, past, live)
             for owner in owners:
-                own = self._known(owner)
-                crossings = joined(own.crossings, arriving.crossings)
-                self._store(
-                    owner, Provenance(own.leaves | arriving.leaves, crossings, arriving.terms)
-                )
+                self._store(owner, merged(replace(self._known(owner), terms=()), arriving))
 
-    def _note_update(self, owners: list[torch.Tensor], arriving: Provenance) -> None:
+    def _note_update(self, owners: list[Tensor], arriving: Provenance) -> None:
         """Report a write to a parameter, unless the values come from the parameter alone."""
-        origins = reduce(or_, (crossing.leaves for crossing in arriving.crossings), arriving.leaves)
         for owner in owners if self._logs.phase.backward_calls else ():
             leaf = self._leaves.known.get(owner)
-            if leaf and leaf.in_optimizer and not leaf.updates and origins != self._bit(owner):
+            if not (leaf and leaf.in_optimizer) or leaf.updates:
+                continue
+            if arriving.leaves | _leaves_cut_from(arriving) != self._bit(owner):
                 self._logs.emit(ValuesCopiedIn(leaf.key))
 
     def _after_cut(
         self,
-        name: str,
+        place: Place,
         cause: CutCause,
         past: Provenance,
-        live: torch.Tensor | None,
-        into: Sequence[torch.Tensor] = (),
+        live: list[Tensor],
+        into: Sequence[Tensor] = (),
     ) -> Provenance:
-        """Return the provenance of a value that the running line cuts from the graph."""
-        place = self._logs.places.here(name)
+        """Return the provenance of a value that the call at `place` cuts from the graph."""
+        value = _deepest(live) if live else None
         if place.in_function:
             # Autograd joins the outputs to the inputs afterwards. Whatever else forward uses gets
             # a gradient only if the Function's backward returns one.
-            if not isinstance(live, nn.Parameter):
+            if not isinstance(value, nn.Parameter):
                 return past
-            place, cause, live = self._logs.ops.function_place, "function", None
-        crossing = self._points.cross(place, cause, live, past.leaves)
+            place, cause, value = self._logs.ops.function_place, "function", None
+        crossing = self._points.cross(place, cause, value, past.leaves)
         if past.crossings:
-            crossing = crossing._replace(cut_before=reduce(or_, (c.leaves for c in past.crossings)))
+            crossing = replace(crossing, cut_before=_leaves_cut_from(past))
         if cause == "grad" and self._is_second_derivative:
-            crossing = crossing._replace(is_second_derivative=True)
-        if holders := {self._leaves.key_of(tensor) for tensor in into if self._bit(tensor)}:
-            crossing.point.holders |= holders
+            crossing = replace(crossing, is_second_derivative=True)
+        for holder in filter(self._bit, into):
+            crossing.point.holders |= {self._leaves.key_of(holder)}
         return Provenance(past.leaves if cause == "function" else 0, _after(past, crossing))
 
-    def _escape(self, name: str, past: Provenance, live: torch.Tensor | None) -> None:
-        if live is not None:
-            past = self._after_cut(name, _ESCAPES[name], past, live)
+    def _escape(self, call: OpCall, past: Provenance, live: list[Tensor]) -> None:
+        if live:
+            past = self._after_cut(call.place, _ESCAPES[call.name], past, live)
         if crossings := tuple(c for c in past.crossings if c.direct and c.point.cause != "frozen"):
-            self._escapes.add(self._logs.places.here(name), crossings)
+            self._escapes.add(call.place, crossings)
 
     def _is_constant(self, value: Any) -> bool:
-        if not isinstance(value, torch.Tensor):
+        if not isinstance(value, Tensor):
             return True
         past = self._known(value)
         if not value.requires_grad or past.leaves or self._bit(value):
             return not value.requires_grad
         return bool(past.crossings) or _is_leaf(value)  # only a new leaf makes it require grad
 
-    def _note_freezing(self, tensor: torch.Tensor, name: str) -> None:
+    def _note_freezing(self, call: OpCall) -> None:
+        tensor = call.tensors[0]
         if isinstance(tensor, nn.Parameter) and not tensor.requires_grad:
-            place = self._logs.places.here(name)
-            crossing = self._points.cross(place, "frozen", None, self._bit(tensor))
+            crossing = self._points.cross(call.place, "frozen", None, self._bit(tensor))
             self._frozen.set(tensor, Provenance(0, (crossing,)))
 
-    def _store(self, tensor: torch.Tensor, past: Provenance) -> None:
-        if past != NO_PROVENANCE or id(tensor) in self._provenances.by_id:
+    def _store(self, tensor: Tensor, past: Provenance) -> None:
+        if past.leaves or past.crossings or past.terms:
             self._provenances.set(tensor, past)
+        else:
+            self._provenances.discard(tensor)
 
     def _keys_of(self, bits: int) -> frozenset[int]:
         if bits not in self._keys:
@@ -348,9 +379,26 @@ class CutGraphCollector(Collector):
 
 
 def _after(past: Provenance, crossing: Crossing) -> tuple[Crossing, ...]:
-    earlier = tuple(c._replace(direct=False) if c.direct else c for c in past.crossings)
+    if not past.crossings:
+        return (crossing,)
+    earlier = tuple([replace(c, direct=False) if c.direct else c for c in past.crossings])
     return joined(earlier, (crossing,))
 
 
-def _is_leaf(tensor: torch.Tensor) -> bool:
+def _leaves_cut_from(past: Provenance) -> int:
+    leaves = 0
+    for crossing in past.crossings:
+        leaves |= crossing.leaves
+    return leaves
+
+
+def _deepest(live: list[Tensor]) -> Tensor:
+    """Return the first that has a graph behind it, or else the last."""
+    for tensor in live[:-1]:
+        if not _is_leaf(tensor):
+            return tensor
+    return live[-1]
+
+
+def _is_leaf(tensor: Tensor) -> bool:
     return private.grad_fn_of(tensor) is None

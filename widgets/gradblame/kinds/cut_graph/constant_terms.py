@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
 from gradblame.caches import BoundedDict
 from gradblame.hooks import private
 from gradblame.hooks.op_table import LINEAR, PRODUCTS, SUMS, WEIGHTED_SUMS, Args
 from gradblame.kinds.cut_graph.escapes import Escapes
 from gradblame.kinds.cut_graph.provenance import Crossing, Provenance, Term
-from gradblame.record.logs import Logs
+from gradblame.record.collector import OpCall
 
 _MOST_TERMS = 16
 _MOST_DEPOSITS = 64
@@ -23,12 +24,11 @@ class ConstantTerms:
 
     def __init__(
         self,
-        logs: Logs,
         escapes: Escapes,
         provenance_of: Callable[[Any], Provenance],
         is_constant: Callable[[Any], bool],
     ) -> None:
-        self._logs, self._escapes = logs, escapes
+        self._escapes = escapes
         self._provenance_of, self._is_constant = provenance_of, is_constant
         self._deposits: BoundedDict[int, int] = BoundedDict(_MOST_DEPOSITS)
         """For each set of leaves that backward has filled, the sequence number at the last time."""
@@ -38,26 +38,24 @@ class ConstantTerms:
         self._deposits.pop(leaves, None)
         self._deposits[leaves] = private.next_sequence()
 
-    def after(
-        self, name: str, args: Args, output: torch.Tensor, terms: tuple[Term, ...]
-    ) -> tuple[Term, ...]:
-        """Return the terms of an op's result, given those of its operands."""
+    def after(self, call: OpCall, output: torch.Tensor, past: Provenance) -> tuple[Term, ...]:
+        """Return the terms of an op's result. `past` is the provenance of its operands."""
+        name, args, terms = call.name, call.operands, past.terms
         if terms and not self._is_linear(name, args, terms):
-            terms = tuple(term._replace(linear=False) for term in terms)
-        if name in SUMS and len(args) > 1:
-            terms += self._added(name, args[:2], output)
+            terms = tuple(replace(term, linear=False) for term in terms)
+        if name in SUMS and len(args) > 1 and (past.crossings or output.numel() == 1):
+            terms += self._added(call, args[:2], output)
         elif name == "stack" and len(args[0]) == output.numel():
-            terms += self._added(name, args[0], output)
+            terms += self._added(call, args[0], output)
         if self.saw_second_derivative:
-            terms = self._with_derivatives(name, args[:2], terms)
+            terms = self._with_derivatives(call, terms)
         if len(terms) < 2:
             return terms
         return tuple({(term.added, term.linear): term for term in terms}.values())[-_MOST_TERMS:]
 
-    def _with_derivatives(
-        self, name: str, operands: Args, terms: tuple[Term, ...]
-    ) -> tuple[Term, ...]:
+    def _with_derivatives(self, call: OpCall, terms: tuple[Term, ...]) -> tuple[Term, ...]:
         """Add a term for a residual such as `u_xx + u`, which is not the input of a network."""
+        name, operands = call.name, call.operands[:2]
         if name in WEIGHTED_SUMS:
             return tuple(term for term in terms if not term.is_derivative)
         if len(operands) < 2 or not (name in SUMS or name.endswith("_loss")):
@@ -69,7 +67,7 @@ class ConstantTerms:
         )
         if constant.leaves or not (crossings := self._fresh(crossings)):
             return terms
-        return (*terms, Term(crossings, self._logs.places.here(name), 0, False, True))
+        return (*terms, Term(crossings, call.place, 0, False, True))
 
     def _is_linear(self, name: str, args: Args, terms: tuple[Term, ...]) -> bool:
         if name not in PRODUCTS or len(args) < 2:
@@ -79,7 +77,8 @@ class ConstantTerms:
         cuts = (crossing.point for term in terms for crossing in term.crossings)
         return self._is_constant(factor) and from_same_cut.isdisjoint(cuts)
 
-    def _added(self, name: str, operands: Args, output: torch.Tensor) -> tuple[Term, ...]:
+    def _added(self, call: OpCall, operands: Args, output: torch.Tensor) -> tuple[Term, ...]:
+        name, place = call.name, call.place
         live = [operand for operand in operands if not self._is_constant(operand)]
         if not live or len(live) == len(operands):
             return ()
@@ -96,7 +95,6 @@ class ConstantTerms:
             may_have_escaped = one_loss and self._escapes and type(constant) is not int
             if not crossings and not may_have_escaped:
                 continue
-            place = self._logs.places.here(name)
             _note_estimators(crossings, live[0])
             crossings = self._fresh(crossings or self._escapes.added_to(live[0], place))
             # The same cut on both sides is a deliberate shift, like the maximum in a log-sum-exp.

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gradblame.hooks.places import Place
 from gradblame.kinds.cut_graph.event import CutCause
@@ -26,7 +28,7 @@ class CutPoint:
     is_estimator: bool = False
 
 
-class Crossing(NamedTuple):
+class Crossing(Struct, frozen=True, eq=False, gc=False):
     """The latest time that a value went through a cut."""
 
     point: CutPoint
@@ -46,7 +48,7 @@ class Crossing(NamedTuple):
     """By an input, without `create_graph`. False once the program has detached it on purpose."""
 
 
-class Term(NamedTuple):
+class Term(Struct, frozen=True, eq=False, gc=False):
     """A constant that was added to a value with a graph."""
 
     crossings: tuple[Crossing, ...]
@@ -58,7 +60,7 @@ class Term(NamedTuple):
     """A second derivative that is added to, or compared with, a value from the same network."""
 
 
-class Provenance(NamedTuple):
+class Provenance(Struct, frozen=True, eq=False, gc=False):
     """The leaves that a tensor still has a path to, as bits, and what was cut on the way."""
 
     leaves: int = 0
@@ -67,6 +69,16 @@ class Provenance(NamedTuple):
 
 
 NO_PROVENANCE = Provenance()
+
+
+def merged(one: Provenance, other: Provenance) -> Provenance:
+    """Return the provenance of a value that is computed from both."""
+    leaves = one.leaves | other.leaves
+    if other.crossings is one.crossings or not other.crossings:
+        if leaves == one.leaves and not other.terms:
+            return one
+        return Provenance(leaves, one.crossings, one.terms + other.terms)
+    return Provenance(leaves, joined(one.crossings, other.crossings), one.terms + other.terms)
 
 
 def joined(one: tuple[Crossing, ...], other: tuple[Crossing, ...]) -> tuple[Crossing, ...]:
@@ -78,5 +90,6 @@ def joined(one: tuple[Crossing, ...], other: tuple[Crossing, ...]) -> tuple[Cros
         known = latest.setdefault(crossing.point, crossing)
         if known is not crossing:
             newer = crossing if crossing.time >= known.time else known
-            latest[crossing.point] = newer._replace(leaves=known.leaves | crossing.leaves)
+            leaves = known.leaves | crossing.leaves
+            latest[crossing.point] = replace(newer, leaves=leaves)
     return tuple(latest.values())[-_MOST_CROSSINGS:]

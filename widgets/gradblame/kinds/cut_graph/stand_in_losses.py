@@ -25,7 +25,7 @@ class StandInLosses:
         if not inputs:
             if type(result) is torch.Tensor and result.numel() == 1:
                 self._origins.set(result, Origin(call.place, self._logs.ops.now))
-        elif id(inputs[0]) in origins:
+        elif origins and id(inputs[0]) in origins:
             known = [origins[id(one)] for one in inputs if id(one) in origins]
             if len(known) < len(inputs):
                 for target in call.written:

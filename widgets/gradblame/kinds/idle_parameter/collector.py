@@ -15,7 +15,7 @@ from gradblame.hooks.tensor_map import TensorMap, tensors_in
 from gradblame.kinds.idle_parameter.event import GradientStops, ResultDropped, StepWithoutEffect
 from gradblame.kinds.idle_parameter.zero_trace import DeadEnd, ZeroTrace
 from gradblame.record.backward_call import BackwardCall
-from gradblame.record.collector import Collector, OpCall
+from gradblame.record.collector import Collector, OpCall, OpHandler
 from gradblame.record.copies import can_read
 from gradblame.record.gradient_use import ENOUGH_STEPS, LeafUse
 from gradblame.record.graph_builder import display_name
@@ -81,17 +81,16 @@ class IdleParameterCollector(Collector):
             sequence = private.sequence_of(node)
             self._logs.emit(GradientStops(tuple(stopped), site, op, cancels, sequence, snapshot))
 
-    def after_deep_op(self, call: OpCall) -> None:
+    def op_handler(self, name: str, made_nodes: bool, writes: bool) -> OpHandler | None:
+        return self._follow if made_nodes and self._from_unreached.by_id else None
+
+    def _follow(self, call: OpCall) -> None:
         followed = self._from_unreached.by_id
-        if followed and call.made_nodes:
-            sources = [
-                followed[id(one)] for one in tensors_in(call.operands) if id(one) in followed
-            ]
-            if sources:
-                keys = sources[0].union(*sources[1:]) if len(sources) > 1 else sources[0]
-                self._last_uses.update(dict.fromkeys(keys, call.place))
-                for result in tensors_in((call.result, *(one.tensor for one in call.written))):
-                    self._from_unreached.set(result, keys)
+        if sources := [followed[id(one)] for one in call.tensors if id(one) in followed]:
+            keys = sources[0].union(*sources[1:]) if len(sources) > 1 else sources[0]
+            self._last_uses.update(dict.fromkeys(keys, call.place))
+            for result in tensors_in((call.result, *(one.tensor for one in call.written))):
+                self._from_unreached.set(result, keys)
 
     def before_deep_step(self, optimizer: Optimizer, parameters: list[torch.Tensor]) -> None:
         known = self._leaves.known.by_id
@@ -109,8 +108,10 @@ class IdleParameterCollector(Collector):
                 continue
             if leaf.use.never_gets_gradient and leaf.use.empty_steps == 1:
                 self._from_unreached.set(parameter, frozenset([leaf.key]))
+                self._logs.op_handlers.clear()
             elif self._from_unreached.get(parameter):
                 self._from_unreached.discard(parameter)
+                self._logs.op_handlers.clear()
                 if used := self._last_uses.pop(leaf.key, None):
                     self._logs.emit(ResultDropped(leaf.key, self._logs.places.site(used)))
 

@@ -14,7 +14,7 @@ from gradblame.hooks.places import UNKNOWN, Place
 from gradblame.hooks.tensor_map import tensors_in
 from gradblame.kinds.inference_tensor import KIND
 from gradblame.kinds.inference_tensor.rule import InferenceTensorRefused
-from gradblame.record.collector import Collector, OpCall, RaisedError
+from gradblame.record.collector import Collector, OpCall, OpHandler, RaisedError
 from gradblame.record.graph_builder import display_name, graph_under, plain_tensor
 from gradblame.record.leaves import Leaves
 from gradblame.record.logs import Logs
@@ -29,7 +29,10 @@ class InferenceTensorCollector(Collector):
         self._makers: weakref.WeakKeyDictionary[torch.UntypedStorage, Place]
         self._makers = weakref.WeakKeyDictionary()
 
-    def after_deep_op(self, call: OpCall) -> None:
+    def op_handler(self, name: str, made_nodes: bool, writes: bool) -> OpHandler | None:
+        return None if made_nodes else self._note_maker
+
+    def _note_maker(self, call: OpCall) -> None:
         if torch.is_inference_mode_enabled():
             for tensor in tensors_in((call.result,)):
                 storage = private.storage_of(tensor) if tensor.is_inference() else None

@@ -20,10 +20,9 @@ from gradblame.hooks.private import Node
 from gradblame.hooks.tensor_map import tensors_in
 from gradblame.kinds.kept_graph import ENOUGH_GRAPHS, GraphsAlive, KeeperCause
 from gradblame.record.backward_call import BackwardCall
-from gradblame.record.collector import Collector, OpCall
+from gradblame.record.collector import Collector, OpCall, OpHandler
 from gradblame.record.leaves import Leaves
 from gradblame.record.logs import Logs
-from gradblame.record.saved import is_leaf
 
 _GRAPH, _OP = "gradblame graph", "gradblame op"
 _MOST_LINES = 64
@@ -93,8 +92,11 @@ class KeptGraphCollector(Collector):
             self._count(line, place)
             self._mark(call, line)
 
-    def after_deep_op(self, call: OpCall) -> None:
-        if self._search and self._search.is_noting and call.made_nodes:
+    def op_handler(self, name: str, made_nodes: bool, writes: bool) -> OpHandler | None:
+        return self._note_computed if made_nodes and self._search else None
+
+    def _note_computed(self, call: OpCall) -> None:
+        if self._search and self._search.is_noting:
             self._note((call.result, *(one.tensor for one in call.written)), "computed", call.place)
 
     def leave_deep(self) -> None:
@@ -104,12 +106,11 @@ class KeptGraphCollector(Collector):
 
     def _mark(self, call: BackwardCall, line: _Line) -> None:
         """Mark this step's first and last op. What is kept nearly always holds one of them."""
-        if new := [sequence for sequence in call.sequences if sequence > line.newest]:
-            ops, token = [node for node in call.running if not is_leaf(node)], _Token()
-            line.alive.add(token)
+        if new := list(filter(line.newest.__lt__, call.sequences)):
+            line.alive.add(token := _Token())
             line.newest = max(new)
             for sequence in (min(new), line.newest):
-                ops[call.sequences.index(sequence)].metadata.setdefault(_GRAPH, token)
+                call.ops[call.sequences.index(sequence)].metadata.setdefault(_GRAPH, token)
 
     def _count(self, line: _Line, place: Place) -> None:
         earlier, line.latest = line.latest, len(line.alive)
@@ -130,6 +131,7 @@ class KeptGraphCollector(Collector):
     def _start_search(self, line: _Line) -> None:
         if self._steps_left:
             self._search = _KeeperSearch(line, deque(maxlen=_MOST_SUSPECTS))
+            self._logs.op_handlers.clear()
             if sys.getprofile() is None and self._logs.ops.on_own_thread:
                 sys.setprofile(self._on_call)
 

@@ -17,13 +17,13 @@ from gradblame.kinds.missing_gradient import KIND, NOT_A_LEAF
 from gradblame.kinds.missing_gradient.event import GradientMissing, MissingCause
 from gradblame.kinds.missing_gradient.none_checks import skips_none
 from gradblame.record.backward_call import BackwardCall
-from gradblame.record.collector import Collector, OpCall, RaisedError
+from gradblame.record.collector import Collector, OpCall, OpHandler, RaisedError
 from gradblame.record.graph_builder import display_name, graph_under, plain_tensor
 from gradblame.record.leaves import Leaves
 from gradblame.record.logs import Logs
-from gradblame.record.op_log import Origin
 from gradblame.record.saved import leaves_in, node_of, walk
 
+_MAKE_NOTHING = op_table.ACCESSORS - op_table.DETACHES
 _MOST_READS = 500
 _MOST_SOURCE_NODES = 50
 
@@ -37,17 +37,13 @@ class MissingGradientCollector(Collector):
         self._reads = BoundedDict(_MOST_READS)
         """By the line that reads and the line that made. None if the read is harmless."""
 
-    def after_deep_op(self, call: OpCall) -> None:
+    def op_handler(self, name: str, made_nodes: bool, writes: bool) -> OpHandler | None:
+        return None if made_nodes or name in _MAKE_NOTHING else self._note_birth
+
+    def _note_birth(self, call: OpCall) -> None:
         made, births = call.result, self._logs.births
-        if (
-            call.made_nodes
-            or call.is_repeat
-            or type(made) is not torch.Tensor
-            or id(made) in births.by_id
-        ):
-            return
-        if made.is_floating_point() and call.name not in op_table.ACCESSORS - op_table.DETACHES:
-            births.set(made, Origin(call.place, self._logs.ops.now))
+        if type(made) is torch.Tensor and made.is_floating_point() and id(made) not in births.by_id:
+            births.set(made, (call.place, self._logs.ops.now))
 
     def after_empty_grad(self, tensor: torch.Tensor, caller: FrameType) -> None:
         if tensor.is_leaf or tensor.retains_grad or not is_users(caller):

@@ -48,17 +48,13 @@ class BackwardTrace:
         self._hooks: dict[Node, RemovableHandle] = {}
         self._callback = functools.partial(logs.guard, self._after_node)
         for node in nodes:
-            if forward.by_time or not _is_bounded(type(node).__name__):
-                self._hook(node)
+            if forward.by_time or not _is_bounded(node.__class__):
+                self._hooks[node] = node.register_hook(self._callback)
 
     def close(self) -> None:
         while self._hooks:
             self._hooks.popitem()[1].remove()
         del self._callback  # it refers to this object, which holds nodes
-
-    def _hook(self, node: Node) -> None:
-        if node not in self._hooks and not is_leaf(node):
-            self._hooks[node] = node.register_hook(self._callback)
 
     def _after_node(self, given: Sequence[Any], received: Sequence[Any]) -> None:
         for index, gradient in enumerate(given):
@@ -71,7 +67,8 @@ class BackwardTrace:
                 self.latest = taint = taint._replace(in_gradient=True)
                 self._forward.mark(gradient, taint)
                 self.received.setdefault(child, taint)
-                self._hook(child)
+                if child not in self._hooks and not is_leaf(child):
+                    self._hooks[child] = child.register_hook(self._callback)
 
     def _explain(self, node: Node, gradient: torch.Tensor, received: list[torch.Tensor]) -> Taint:
         forward = self._forward
@@ -107,6 +104,7 @@ def _inputs(node: Node, op: str, saved: dict[str, Any]) -> list[Any]:
     return [saved.get("self"), private.saved_number(node, "exponent") if second is None else second]
 
 
-@functools.cache
-def _is_bounded(op: str) -> bool:
+@functools.lru_cache(1000)
+def _is_bounded(node_type: type) -> bool:
+    op = node_type.__name__
     return graph.is_view_op(op) or op.startswith(_BOUNDED_NODES)

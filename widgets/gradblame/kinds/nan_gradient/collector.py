@@ -28,7 +28,7 @@ from gradblame.model.events import Snapshot
 from gradblame.model.site import Site
 from gradblame.record import postmortem
 from gradblame.record.backward_call import BackwardCall
-from gradblame.record.collector import Collector, OpCall
+from gradblame.record.collector import Collector, OpCall, OpHandler
 from gradblame.record.graph_builder import display_name
 from gradblame.record.leaves import Leaves
 from gradblame.record.logs import Logs
@@ -77,15 +77,24 @@ class NanGradientCollector(Collector):
         self._final.keep_sample(optimizer)
         self._forward.updates.optimizers.add(optimizer)
 
-    def after_deep_op(self, call: OpCall) -> None:
-        if call.name == "grad":
-            if bad := self._in_grad.get(call.operands[0]):
-                bad.was_read = True
-        elif call.name == _SCALER_CHECK:
+    def op_handler(self, name: str, made_nodes: bool, writes: bool) -> OpHandler | None:
+        if name == "grad":
+            return self._note_read
+        if name == _SCALER_CHECK:
             self._has_scaler = True
-        elif call.name in op_table.KEEP_STATISTICS:
-            self._statistics.after_norm(call, self._forward.follow(call))
-        elif call.name not in op_table.RUN_ENGINE and self._forward.follow(call) and call.written:
+            return None
+        if name in op_table.KEEP_STATISTICS:
+            return lambda call: self._statistics.after_norm(call, self._forward.follow(call))
+        if name in op_table.RUN_ENGINE:
+            return None
+        return self._follow_write if writes else self._forward.follow
+
+    def _note_read(self, call: OpCall) -> None:
+        if bad := self._in_grad.get(call.operands[0]):
+            bad.was_read = True
+
+    def _follow_write(self, call: OpCall) -> None:
+        if self._forward.follow(call):
             owners = [one for target in call.written for one in self._logs.owners_of(target.tensor)]
             if any(map(self._in_grad.get, owners)):
                 name = self._logs.phase.step_name or call.name
@@ -118,7 +127,7 @@ class NanGradientCollector(Collector):
 
     def inspect_graph(self, call: BackwardCall) -> None:
         if self._logs.phase.deep:
-            trace = BackwardTrace(self._logs, self._forward, call.running)
+            trace = BackwardTrace(self._logs, self._forward, call.ops)
             self._traces[self._logs.phase.backward_depth] = trace
 
     def after_backward(self, call: BackwardCall) -> GradientNotFinite | None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import cmath
+import ctypes
 import functools
 import math
 from collections.abc import Sequence
+from sys import byteorder
 from typing import Any, NamedTuple
 
 import torch
@@ -13,11 +15,26 @@ import torch
 from gradblame.hooks import private
 from gradblame.text import count
 
+_SMALL = 2**14
+_BYTES_AT = (ctypes.c_char * (8 * _SMALL)).from_address
+_WIDTHS = {torch.bfloat16: 2, torch.float32: 4, torch.float64: 8} if byteorder == "little" else {}
 _BETWEEN_OPERANDS = {"div": " by ", "true_divide": " by ", "pow": " to the power "}
 
 
 def is_finite(tensor: torch.Tensor) -> bool:
     """Whether every element is finite. A tensor whose values cannot be read counts as finite."""
+    width = _WIDTHS.get(tensor.dtype)
+    if width and type(tensor) is torch.Tensor and tensor.is_cpu:
+        # Starting a torch op takes longer than reading a small tensor. In these dtypes, the last
+        # byte of a NaN or an infinity is a sign and seven ones.
+        try:
+            size = tensor.numel()
+            if size <= _SMALL and tensor.is_contiguous() and (address := tensor.data_ptr()):
+                last_bytes: Any = _BYTES_AT(address)[width - 1 : size * width : width]
+                if 0x7F not in last_bytes and 0xFF not in last_bytes:
+                    return True
+        except RuntimeError:
+            pass  # it has no plain memory
     if not (tensor.is_floating_point() or tensor.is_complex()) or private.has_own_dispatch(tensor):
         return True
     if tensor.is_cuda and torch.cuda.is_current_stream_capturing():

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import weakref
 
 import torch
 
 from gradblame.caches import BoundedDict
 from gradblame.hooks import op_table, private
 from gradblame.hooks.op_table import KEEPS_FINITE
-from gradblame.hooks.tensor_map import tensors_in
+from gradblame.hooks.tensor_map import TensorMap, tensors_in
 from gradblame.kinds.nan_gradient.event import NanCause
 from gradblame.kinds.nan_gradient.finite import has_nan, is_finite, non_finite_value, offence
 from gradblame.kinds.nan_gradient.stops import Stops
@@ -32,19 +31,18 @@ class ForwardTrace:
 
     def __init__(self, logs: Logs, leaves: Leaves) -> None:
         self._logs, self._leaves = logs, leaves
-        self._taints: weakref.WeakKeyDictionary[torch.UntypedStorage, Taint]
-        self._taints = weakref.WeakKeyDictionary()
+        self._taints: TensorMap[Taint] = logs.new_tensor_map()
+        """By storage."""
         self.by_time: BoundedDict[int | None, Taint] = BoundedDict(_MOST_OPS)
         """For the ops that made nodes and had a non-finite operand or result."""
         self.stops, self.updates = Stops(logs), Updates()
 
     def taint_of(self, tensor: torch.Tensor) -> Taint | None:
-        storage = private.storage_of(tensor) if self._taints else None
-        return None if storage is None else self._taints.get(storage)
+        return self._taints.get(private.storage_of(tensor)) if self._taints.by_id else None
 
     def mark(self, tensor: torch.Tensor, taint: Taint) -> None:
         if (storage := private.storage_of(tensor)) is not None:
-            self._taints[storage] = taint
+            self._taints.set(storage, taint)
 
     def clear(self) -> None:
         self._taints.clear()
@@ -53,13 +51,21 @@ class ForwardTrace:
 
     def follow(self, call: OpCall) -> Taint | None:
         """Return the taint of the op's results, if one of them is not finite."""
-        known = self._tainted_operands(call) if self._taints else []
-        if not known and call.name in KEEPS_FINITE:
-            return None
-        if not (known or call.written) and type(call.result) is torch.Tensor:  # the common case
-            only_acts = call.is_repeat and not call.made_nodes
-            if (only_acts and call.name in op_table.WEIGHTED_SUMS) or is_finite(call.result):
+        known = self._taints.by_id and self._tainted_operands(call)
+        if not known:
+            if call.name in KEEPS_FINITE:
                 return None
+            # An in-place op that returns its target has just read or written all of that.
+            is_all = (
+                not call.written or call.written[-1].tensor is call.result is call.written[0].tensor
+            )
+            if type(call.result) is torch.Tensor and is_all and is_finite(call.result):
+                return None
+        return self._follow_closely(call, known or [])
+
+    def _follow_closely(
+        self, call: OpCall, known: list[tuple[torch.Tensor, Taint]]
+    ) -> Taint | None:
         if call.written:
             outputs = [target.tensor for target in call.written if holds_values(target.tensor)]
         else:
@@ -81,7 +87,7 @@ class ForwardTrace:
 
     def note_refusal(self, call: OpCall, message: str) -> None:
         """Note an op that checks its operands' values, and has raised."""
-        for operand in [one for one in tensors_in(call.operands) if not is_finite(one)][:1]:
+        for operand in [one for one in call.tensors if not is_finite(one)][:1]:
             used = FirstNonFinite("input", call.place, self._logs.ops.now)
             taint = self.taint_of(operand) or self._made_out_of_sight(operand, used)
             self.stops.note(call.place, taint, non_finite_value(operand), message)
@@ -99,7 +105,7 @@ class ForwardTrace:
         return taint
 
     def _tainted_operands(self, call: OpCall) -> list[tuple[torch.Tensor, Taint]]:
-        operands = () if op_table.reads_shapes_only(call.name) else tensors_in(call.operands)
+        operands = () if op_table.reads_shapes_only(call.name) else call.tensors
         return [(one, taint) for one in operands if (taint := self.taint_of(one))]
 
     def _note_op(self, call: OpCall, taint: Taint) -> None:
@@ -136,7 +142,7 @@ class ForwardTrace:
         for output in outputs if call.written else ():
             storage = private.storage_of(output)
             if storage is not None and output.nbytes >= storage.nbytes():
-                self._taints.pop(storage, None)
+                self._taints.discard(storage)
 
     def _inherited(
         self, call: OpCall, carried: list[tuple[torch.Tensor, Taint]], bad: list[torch.Tensor]

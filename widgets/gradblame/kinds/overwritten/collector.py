@@ -9,7 +9,6 @@ from gradblame.hooks import private
 from gradblame.hooks.blind_spots import overriders
 from gradblame.hooks.places import Place
 from gradblame.hooks.private import Node
-from gradblame.hooks.tensor_map import tensors_in
 from gradblame.kinds.overwritten.rule import Overriders
 from gradblame.model.graph import VERSION_MOVED
 from gradblame.model.version_error import VersionError, parse_version_error
@@ -33,7 +32,7 @@ class OverwrittenCollector(Collector):
     def after_write(self, call: OpCall, place: Place, time: int) -> None:
         target = call.written[0]
         if call.made_nodes and private.base_of(target.tensor) is not None:
-            result, *others = (TensorFacts.of(one, self._logs) for one in tensors_in(call.operands))
+            result, *others = (TensorFacts.of(one, self._logs) for one in call.tensors)
             # The op saves its result after the write, and its other operands before it.
             self._operands[time] = [result] + [
                 replace(facts, version=target.version) if facts.memory is result.memory else facts

@@ -8,13 +8,12 @@ import torch
 
 from gradblame.hooks import op_table, private
 from gradblame.hooks.places import Place
-from gradblame.hooks.tensor_map import tensors_in
 from gradblame.kinds.silent_overwrite.hooked_values import write_behind
 from gradblame.kinds.silent_overwrite.numpy_aliases import NumpyAliases
 from gradblame.kinds.silent_overwrite.saved_values import SavedValueCheck
 from gradblame.model.graph import VALUES_CHANGED
 from gradblame.record.backward_call import BackwardCall
-from gradblame.record.collector import Collector, OpCall
+from gradblame.record.collector import Collector, OpCall, OpHandler
 from gradblame.record.leaves import Leaves
 from gradblame.record.logs import Logs
 from gradblame.record.saved import Packed
@@ -34,16 +33,10 @@ class SilentOverwriteCollector(Collector):
         for target in call.written:
             self._numpy.accept(target.memory)
 
-    def after_deep_op(self, call: OpCall) -> None:
-        if call.is_repeat:
-            if call.name in op_table.TO_NUMPY:
-                self._numpy.stop_tracing()  # a loop that acts, whose simulator must not crawl
-        elif call.made_nodes:
-            result = None if call.name in op_table.WEIGHTED_SUMS else call.result  # never saved
-            for tensor in tensors_in((*call.operands, result)):
-                self._numpy.note_operand(tensor)
-        elif call.name in op_table.TO_NUMPY:
-            self._numpy.note_shared(call.operands[0])
+    def op_handler(self, name: str, made_nodes: bool, writes: bool) -> OpHandler | None:
+        if made_nodes:
+            return self._numpy.note_nodes
+        return self._numpy.note_shared if name in op_table.TO_NUMPY else None
 
     def after_backward_op(self, call: OpCall) -> None:
         for check in self._checks.values():
@@ -73,7 +66,12 @@ class SilentOverwriteCollector(Collector):
         if confirmed or self._found_under_hook:
             slots = (slot for saved in (call.slots or {}).values() for slot in saved)
             writes = (slot.write for slot in slots if slot.state == VALUES_CHANGED)
-            call.silent_fault = frozenset(write.place.frames for write in writes if write)
+            call.silent_fault = lines = frozenset(write.place.frames for write in writes if write)
+            if () in lines:
+                self._numpy.trace_again()
+        request = call.request
+        if not (request.keep_graph or request.inputs or call.raised):
+            self._numpy.note_freed(call.sequences)
 
     def leave_deep(self) -> None:
         self._numpy.close()

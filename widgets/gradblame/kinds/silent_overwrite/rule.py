@@ -31,7 +31,7 @@ _WHY_UNNOTICED = {
 _WRONG = "Nothing is raised, and the gradient is not that of the forward pass."
 _UNKNOWN = (
     "The line that wrote it is unknown. Lines are traced only for the latest few small arrays, "
-    "and not under a debugger or a coverage tool."
+    "for some time after they are first shared, and not under a debugger or a coverage tool."
 )
 
 
@@ -42,6 +42,11 @@ class SilentOverwriteRule(Rule):
         if event.snapshot is not None:
             for edges in by_guilty_line(event.snapshot, VALUES_CHANGED):
                 yield Found(_finding(event, edges), event.snapshot.graph)
+
+    def is_redundant(self, finding: Finding, reported: list[Finding]) -> bool:
+        """Whether its line is unknown, and a later step has shown who overwrites that value."""
+        same = (one for one in reported if (one.kind, one.saved) == (finding.kind, finding.saved))
+        return finding.blame is None and any(one.blame for one in same)
 
 
 def _finding(event: BackwardEnded, edges: list[Edge]) -> Finding:

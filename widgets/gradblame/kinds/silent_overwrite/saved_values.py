@@ -107,7 +107,7 @@ class SavedValueCheck:
         """Confirm a tensor on `ctx` when backward uses it, since only its shape may be needed."""
         if not self._attributes or op_table.reads_shapes_only(call.name):
             return
-        operands = tensors_in(call.operands)
+        operands = call.tensors
         for node, slot, write in self._attributes:
             used = slot.facts and any(id(operand) == slot.facts.identity for operand in operands)
             if used and private.running_node() is node:

@@ -12,12 +12,12 @@ from gradblame.hooks import op_table, private
 from gradblame.hooks.frames import called_from, running_frames
 from gradblame.hooks.names import Names
 from gradblame.hooks.places import UNKNOWN, Place
-from gradblame.hooks.tensor_map import TensorMap, tensors_in
+from gradblame.hooks.tensor_map import TensorMap
 from gradblame.kinds.untrained_parameter.event import LateParameter, ParameterWaits
 from gradblame.kinds.untrained_parameter.ownership import Held, Holdings
 from gradblame.kinds.untrained_parameter.step_calls import possible_steps
 from gradblame.record.backward_call import BackwardCall
-from gradblame.record.collector import Collector, OpCall
+from gradblame.record.collector import Collector, OpCall, OpHandler
 from gradblame.record.leaves import Leaves
 from gradblame.record.logs import Logs
 from gradblame.record.op_log import NOWHERE, Origin
@@ -54,10 +54,12 @@ class UntrainedParameterCollector(Collector):
         if call.name == "copy_" and isinstance(parameter := call.operands[0], nn.Parameter):
             self._copies.set(parameter, True)
 
-    def after_deep_op(self, call: OpCall) -> None:
-        if call.name == "autograd.grad":
-            for tensor in tensors_in(call.operands):
-                self._asked_for.set(tensor, True)
+    def op_handler(self, name: str, made_nodes: bool, writes: bool) -> OpHandler | None:
+        return self._note_asked_for if name == "autograd.grad" else None
+
+    def _note_asked_for(self, call: OpCall) -> None:
+        for tensor in call.tensors:
+            self._asked_for.set(tensor, True)
 
     def after_unapplied_deposit(self, call: BackwardCall, leaves: list[torch.Tensor]) -> None:
         waiting = []

@@ -48,7 +48,7 @@ class ValueCollector(Collector):
             self._saw_tensor_hook |= not call.operands[0].is_leaf
         elif call.made_nodes:
             # Asking an older view for its node could rebuild that node, so ask its base.
-            operands = map(base_or_self, tensors_in(call.operands))
+            operands = map(base_or_self, call.tensors)
             self._note_new_nodes([*tensors_in([call.result]), *operands])
 
     def inspect_graph(self, call: BackwardCall) -> None:
