@@ -41,14 +41,16 @@ class _Loss:
     step: Stepped
     backward: Site | None
     backwards: int
-    steps_before: int
     leaves: dict[int, None] = field(default_factory=dict)
     count: int = 0
-    last_step: int = -1
+    last_step: int = -2
+    in_a_row: int = 0
+    is_habit: bool = False
+    """It has done so at several steps in a row, and not been absent as long since."""
 
 
 class LostGradientRule(Rule):
-    """Reports a line that does so before most steps. A bad batch may be skipped now and then."""
+    """Reports a line that does so step after step. A bad batch may be skipped now and then."""
 
     def __init__(self, spec: KindSpec, use: GradientUse, note: Callable[[str], None]) -> None:
         super().__init__(spec, use, note)
@@ -74,8 +76,7 @@ class LostGradientRule(Rule):
 
     def conclusions(self) -> Iterator[Found]:
         for (site, stepper), loss in self._losses.items():
-            steps = self._steps[stepper] - loss.steps_before + 1
-            if loss.count >= ENOUGH_STEPS and 2 * loss.count > steps:
+            if loss.is_habit and self._steps[stepper] - loss.last_step < ENOUGH_STEPS:
                 yield self._found(site, loss)
 
     def _is_wasted(self, deposit: Deposit) -> bool:
@@ -96,11 +97,14 @@ class LostGradientRule(Rule):
         if key not in self._losses:
             if len(self._losses) >= _MOST_LINES:
                 return
-            self._losses[key] = _Loss(cause, step, backward, self._use.backwards, steps)
+            self._losses[key] = _Loss(cause, step, backward, self._use.backwards)
             self._last_backward[step.stepper] = self._use.backwards
         loss = self._losses[key]
         loss.leaves.update(dict.fromkeys(keys))
-        loss.count, loss.last_step = loss.count + (loss.last_step != steps), steps
+        if gap := steps - loss.last_step:
+            loss.in_a_row = loss.in_a_row + 1 if gap == 1 else 1
+            loss.is_habit = loss.in_a_row >= ENOUGH_STEPS or (loss.is_habit and gap <= ENOUGH_STEPS)
+            loss.count, loss.last_step = loss.count + 1, steps
 
     def _found(self, site: Site | None, loss: _Loss) -> Found:
         title, at_step, advice = _WORDS[loss.cause]
