@@ -61,6 +61,8 @@ class ForwardTrace:
             )
             if type(call.result) is torch.Tensor and is_all and is_finite(call.result):
                 return None
+            if call.name == "__setitem__" and _assigns_finite(*call.operands[::2]):
+                return None  # a replay buffer must not be read whole at each write
         return self._follow_closely(call, known or [])
 
     def _follow_closely(
@@ -226,6 +228,17 @@ class ForwardTrace:
                 seen.update(new)
                 nodes += new
         return [node.variable for node in nodes if is_leaf(node) and not is_finite(node.variable)]
+
+
+def _assigns_finite(target: torch.Tensor, value: object) -> bool:
+    """Whether the value is finite, and stays so in the target's dtype."""
+    if not target.is_floating_point():
+        return False
+    largest = torch.finfo(target.dtype).max
+    if not isinstance(value, torch.Tensor):
+        return isinstance(value, int | float) and abs(value) <= largest
+    is_narrow = value.is_floating_point() and torch.finfo(value.dtype).max <= largest
+    return is_narrow and is_finite(value)
 
 
 def _among(value: object, tensors: list[torch.Tensor]) -> bool:
