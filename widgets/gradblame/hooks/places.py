@@ -15,7 +15,7 @@ from torch import is_grad_enabled, nn
 from gradblame.caches import BoundedDict
 from gradblame.hooks import blind_spots, private
 from gradblame.hooks.custom_functions import function_of
-from gradblame.hooks.frames import user_frames
+from gradblame.hooks.frames import is_users, stack
 from gradblame.model.site import Site
 from gradblame.source.autoreloaded import span_in_file
 from gradblame.source.owners import OWNERS, Owner, path_in_package
@@ -122,7 +122,8 @@ class Places:
             key += (id(module), library and id(library[0]) + library[1], in_function)
         place = self._places.get(key)
         if place is None or (place.module is not None and place.module() is not module):
-            found = [(one.f_code, one.f_lasti) for one in user_frames(start)[: len(users)]]
+            own = itertools.islice(filter(is_users, stack(start)), len(users))
+            found = [(one.f_code, one.f_lasti) for one in own]
             place = self._add(key, self._new(call, found, start), module, below)
             place.library, place.in_function = library, in_function
         return place

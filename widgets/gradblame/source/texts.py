@@ -10,6 +10,9 @@ from pathlib import Path
 from gradblame.source.cell_names import cell_name, cell_number
 from gradblame.source.syntax import Syntax
 
+_syntax_of = functools.lru_cache(maxsize=16)(Syntax)
+"""A test suite or a notebook starts many watches on the same files."""
+
 
 class SourceTexts:
     """Reads each file once, so that a later edit or `chdir` cannot change a report."""
@@ -21,7 +24,7 @@ class SourceTexts:
 
     def syntax(self, filename: str) -> Syntax:
         if filename not in self._files:
-            self._files[filename] = Syntax(self._read(filename))
+            self._files[filename] = _syntax_of(self._read(filename))
         return self._files[filename]
 
     def name(self, filename: str) -> str:
