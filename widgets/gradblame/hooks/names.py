@@ -118,7 +118,8 @@ def _added_depth(member: Any) -> int:
 
 def _is_state(module: nn.Module, member: Any) -> bool:
     """Whether it is a parameter or a buffer, and not a tensor in a plain attribute."""
-    return not any(member is attribute for attribute in vars(module).values())
+    is_tensor = issubclass(type(member), torch.Tensor)
+    return is_tensor and id(member) not in map(id, vars(module).values())
 
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
