@@ -31,5 +31,10 @@ class Site(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     callers: tuple[Site, ...] = ()
     """The user's frames above this one, nearest first."""
 
+    @property
+    def top(self) -> Site:
+        """The outermost of the user's frames. In a notebook, it is in the cell that was running."""
+        return self.callers[-1] if self.callers else self
+
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

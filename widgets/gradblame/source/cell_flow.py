@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable
 
-from gradblame.source.cells import python_of
+from gradblame.source.cells import python_of, split_magics
 from gradblame.source.program import Program
 from gradblame.source.syntax import Function, Syntax
+
+OUTPUT_NAME = re.compile(r"_{1,3}|_\d+|Out")
+"""IPython's names for the values of earlier cells."""
 
 
 class CellNames(ast.NodeVisitor):
@@ -18,10 +22,16 @@ class CellNames(ast.NodeVisitor):
         self.binds: set[str] = set()
         self.imports: set[str] = set()
         self.reads: set[str] = set()
+        """With each attribute that it uses, as ".backward", also in the functions that it calls."""
         self.reads_later: set[str] = set()
         """By the functions and methods that it defines."""
         self._calls = calls
         """For each function or class so far, the globals that a call of it reads."""
+
+    @property
+    def calls_backward(self) -> bool:
+        """Whether it does so in the notebook's own code."""
+        return ".backward" in self.reads or {".autograd", ".grad"} <= self.reads
 
     def visit(self, node: ast.AST) -> None:
         if not isinstance(node, ast.expr):  # an expression may be too deep to visit recursively
@@ -51,6 +61,8 @@ class CellNames(ast.NodeVisitor):
         self._visit(*node.decorator_list, *node.bases)
         at_creation = [one for one in node.body if getattr(one, "name", "__init__") == "__init__"]
         self._define(node, {name for one in at_creation for name in _globals_read(one)})
+        for method in (one for one in node.body if isinstance(one, Function)):
+            self._calls[f".{method.name}"] = _globals_read(method)
 
     visit_AsyncFunctionDef = visit_FunctionDef
 
@@ -85,11 +97,17 @@ def read_cells(program: Program) -> list[CellNames]:
     return cells
 
 
+def unbound_names(program: Program) -> set[str]:
+    """Return the names that the cells read and that none binds. `_` may be IPython's in any."""
+    cells = read_cells(program)
+    bound = set().union(*(cell.binds for cell in cells)) - {"_"}
+    return set().union(*(cell.reads for cell in cells)) - bound
+
+
 def lacks_names(part: Program, whole: Program) -> bool:
     """Whether some of a kernel's cells read a name that only its other cells bind."""
-    cells = read_cells(part)
-    free = set().union(*(cell.reads for cell in cells)).difference(*(cell.binds for cell in cells))
-    return bool(free) and any(cell.binds & free for cell in read_cells(whole))
+    free = unbound_names(part) - {"_"}
+    return any(cell.binds & free for cell in read_cells(whole))
 
 
 def superseded_cells(program: Program) -> tuple[str, ...]:
@@ -97,7 +115,7 @@ def superseded_cells(program: Program) -> tuple[str, ...]:
 
     Such a cell was run again later, or works on a variable that is then bound anew. Any other
     cell stays, since it may have an effect that no name shows. A cell that reads a variable may
-    change it in place, so that counts as a result.
+    change it in place, so that counts as a result, except in an earlier run of the last cell.
     """
     failed = {failure.cell for failure in program.replay.failures} if program.replay else set()
     *earlier, last = cells = read_cells(program)
@@ -108,7 +126,10 @@ def superseded_cells(program: Program) -> tuple[str, ...]:
     for cell, source in reversed(list(zip(earlier, program.cells, strict=False))):
         variables = cell.reads - imported
         is_replaced = source.text in later_texts or bool(variables & rebound)
-        if is_replaced and wanted.isdisjoint(cell.binds | variables):
+        is_first_try = split_magics(source.text)[1] == split_magics(program.cells[-1].text)[1]
+        if wanted.isdisjoint(cell.binds) and (
+            is_first_try or (is_replaced and not wanted & variables)
+        ):
             superseded.append(cell.file)
         elif cell.file in failed:  # it may have stopped before it bound a name
             wanted |= cell.reads & bound
@@ -122,7 +143,9 @@ def superseded_cells(program: Program) -> tuple[str, ...]:
 def _globals_read(scope: ast.AST) -> set[str]:
     nodes = list(ast.walk(scope))
     local = {node.arg for node in nodes if isinstance(node, ast.arg)} | _stored(scope)
-    return {node.id for node in nodes if isinstance(node, ast.Name)} - local
+    attributes = {f".{node.attr}" for node in nodes if isinstance(node, ast.Attribute)}
+    attributes.discard(".__init__")  # through `super()`, it would lead to every class
+    return {node.id for node in nodes if isinstance(node, ast.Name)} - local | attributes
 
 
 def _stored(scope: ast.AST) -> set[str]:

@@ -12,9 +12,15 @@ from typing import Any
 
 _ORIGINAL = "  # IPython: "
 _TIMED = "  # was timed"
-_WRAPS_PYTHON = ("gradblame", "time", "capture", "prun")
+_WRAPPERS = re.compile(r"(?:\s*%%(?:gradblame|time|capture|prun)(?!\S).*\n?)*")
 """Cell magics whose body is Python. It stays in the cell, where it can be blamed and edited."""
 _TIMED_STATEMENT = re.compile(r"([ \t]*)%time (?! *(?:for|while|with|if)\b)(.*\w.*(?<!\\))$")
+
+
+def split_magics(cell: str) -> tuple[str, str]:
+    """Return the lines of the cell magics that wrap a cell's Python, and the rest."""
+    end = found.end() if (found := _WRAPPERS.match(cell)) else 0
+    return cell[:end], cell[end:]
 
 
 def python_of(cell: str) -> str:
@@ -25,10 +31,10 @@ def python_of(cell: str) -> str:
         return "\n".join(_translate_lines(lines))
     name, _, options = lines[start].strip()[2:].partition(" ")
     body = lines[start + 1 :]
-    if name in _WRAPS_PYTHON:
+    if split_magics(lines[start])[0]:
         call = f"get_ipython().run_cell_magic({name!r}, {options!r}, 'pass')"
         rest = _translated(call if name == "capture" else "", [lines[start]])  # binds its name
-        rest += _translate_lines(body)
+        rest += python_of("\n".join(body)).split("\n") if body else []
     else:
         text = "\n".join(body).removesuffix("\n") + "\n"
         call = f"get_ipython().run_cell_magic({name!r}, {options!r}, {text!r})"

@@ -117,6 +117,20 @@ def line_changes(old: list[str], new: list[str]) -> list[Opcode]:
     return [(tag, i, j, k, m) for tag, i, j, k, m in opcodes if i < j or k < m]
 
 
+def patched(base: str, edited: str, current: str) -> str | None:
+    """Return `current` with the changes from `base` to `edited`. None if it lacks their lines."""
+    old, new, now = (_ended(text).split("\n") for text in (base, edited, current))
+    kept = [(i, j, k - i) for tag, i, j, k, _ in line_changes(old, now) if tag == "equal"]
+    for tag, i, j, k, m in reversed(line_changes(old, new)):
+        if tag != "equal":
+            first, end = (i, j) if i < j else (max(i - 1, 0), j + 1)  # both sides of an insertion
+            shift = next((by for a, b, by in kept if a <= first and end <= b), None)
+            if shift is None:
+                return None
+            now[i + shift : j + shift] = new[k:m]
+    return "\n".join(now if current.endswith("\n") else now[:-1])
+
+
 class _Hunks(difflib.SequenceMatcher[str]):
     """Groups the result of `line_changes` into hunks with three lines of context."""
 

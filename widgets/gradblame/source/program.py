@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +11,7 @@ from msgspec import Struct, structs
 
 from gradblame.model.errors import GradblameError
 from gradblame.model.site import Source
+from gradblame.source.cells import split_magics
 from gradblame.source.owners import is_users_file
 from gradblame.source.script import read_script
 
@@ -21,6 +24,23 @@ class CellFailure(Struct, frozen=True):
     """The line of the cell that was running, if that is known."""
     interrupted_after: float | None = None
     """Seconds, if the user interrupted it."""
+
+
+class CellEffect(Struct, frozen=True):
+    """What a cell did in a replay. The sets hold the names of variables."""
+
+    cell: str
+    bound: frozenset[str] = frozenset()
+    changed: frozenset[str] = frozenset()
+    """In place."""
+    updated: frozenset[str] = frozenset()
+    """Those of the changed ones in which a parameter has changed."""
+    switched: frozenset[str] = frozenset()
+    """A module of theirs went to `train()` or `eval()`. That alone is not in `changed`."""
+    trains: bool = False
+    """The replay left it at a backward call, so its updates were not seen."""
+    folders: tuple[str, ...] = ()
+    """It makes them, and would fail on them now that they exist."""
 
 
 class ReplayPlan(Struct, frozen=True):
@@ -37,6 +57,10 @@ class ReplayPlan(Struct, frozen=True):
     """What the unedited history raises in a replay. None until it has been replayed."""
     superseded: tuple[str, ...] = ()
     """The cells to leave out, because later cells replace their results."""
+    repeats: tuple[str, ...] = ()
+    """Earlier runs of the last cell that are part of its fault, and so take its edits too."""
+    is_survey: bool = False
+    """No fault is known, so the run ends after as many steps as a comparison has."""
 
 
 class Program(Struct, frozen=True):
@@ -98,12 +122,23 @@ class Program(Struct, frozen=True):
         """Return this program with one cell or file replaced. Nothing is written."""
         source = Source(file, text)
         if self._cell(file):
-            cells = tuple(source if cell.file == file else cell for cell in self.cells)
-            return structs.replace(self, cells=cells, edited_cells=(*self.edited_cells, file))
+            body = split_magics(text)[1]
+            texts = {one.file: split_magics(one.text)[0] + body for one in self.runs_of(file)}
+            texts[file] = text
+            cells = tuple(Source(cell.file, texts.get(cell.file, cell.text)) for cell in self.cells)
+            return structs.replace(self, cells=cells, edited_cells=(*self.edited_cells, *texts))
         if self.text_of(file) is None:
             raise GradblameError(f"{file} is not a file of yours that gradblame can edit.")
         others = (edit for edit in self.edits if self.path_of(edit.file) != self.path_of(file))
         return structs.replace(self, edits=(*others, source))
+
+    def runs_of(self, file: str) -> list[Source]:
+        """Return the runs that an edit of this one changes. See `ReplayPlan.repeats`."""
+        linked = (*self.replay.repeats, self.cells[-1].file) if self.replay else ()
+        return [cell for cell in self.cells if cell.file in (linked if file in linked else [file])]
+
+    def with_texts(self, texts: Mapping[str, str]) -> Program:
+        return reduce(lambda program, one: program.with_text(*one), texts.items(), self)
 
     def path_of(self, file: str) -> Path:
         """Return where a `Site.file` really is."""

@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from gradblame.model.errors import GradblameError
+from gradblame.source.cell_flow import OUTPUT_NAME, unbound_names
 from gradblame.source.program import Program
 from gradblame.source.script import read_script
 from gradblame.source.stand_ins import compile_text, serve_edits
@@ -50,6 +51,9 @@ def open_shell(program: Program, on_skip: Callable[[str], None]) -> CellShell:
     sys.path[:0] = ["", str(Path.cwd())]
     shell = CellShell.start(_new_main())
     shell.on_skip, shell.edited_text = on_skip, program.edited_texts().get
+    shell.keeps_outputs = any(map(OUTPUT_NAME.fullmatch, unbound_names(program)))
+    if program.replay:
+        shell.forgive_folders()
     return shell
 
 

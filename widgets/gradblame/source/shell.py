@@ -24,7 +24,8 @@ from traitlets.config import Config
 from gradblame.model.errors import GradblameError
 from gradblame.model.site import Source
 from gradblame.source import lines
-from gradblame.source.cells import python_of
+from gradblame.source.cell_names import cell_number
+from gradblame.source.cells import python_of, split_magics
 
 _SKIPPED_MAGICS = {
     *("pip", "conda", "mamba", "micromamba", "uv", "sx", "system", "sc", "!"),  # run commands
@@ -51,8 +52,12 @@ class CellShell(InteractiveShell):
     compile: Any
     prefilter_manager: Any
     also_skipped: tuple[str, ...] = ()
+    keeps_outputs = False
     _skipped_any = False
     _cell = ""
+    _output: object = ""
+    remade_folders: list[str]
+    """See `forgive_folders`."""
 
     @classmethod
     def start(cls, main: ModuleType) -> CellShell:
@@ -65,7 +70,7 @@ class CellShell(InteractiveShell):
                 user_module=main,
                 display_pub_class=_PlainPublisher,
             )
-            shell.db = {}
+            shell.db, shell.remade_folders = {}, []
         del shell.user_ns["exit"], shell.user_ns["quit"]  # Python's own keep the exit status
         vars(builtins)["get_ipython"] = shell.get_ipython  # for imported modules
         atexit.unregister(shell.atexit_operations)
@@ -85,7 +90,42 @@ class CellShell(InteractiveShell):
         if name := _report_name(cell.text):
             self.user_ns[name] = AbsentReport()
         tree: ast.Module = self.compile.ast_parse(text, file)
+        match tree.body:
+            case [*_, ast.Expr(value=value) as last] if self.keeps_outputs:
+                keep = ast.parse(
+                    f"get_ipython().keep_output({cell_number(file)})", mode="eval"
+                ).body
+                assert isinstance(keep, ast.Call)
+                for node in ast.walk(keep):
+                    ast.copy_location(node, last)
+                last.value, keep.args = keep, [*keep.args, value]
         return tree.body
+
+    def keep_output(self, number: int, value: object) -> None:
+        """Store a cell's last value as Jupyter does: in `_`, `__`, `___`, `_3` and `Out[3]`."""
+        if value is not None:
+            names = self.user_ns
+            if names.get("_", "") is self._output:  # or else the user has bound it
+                names.update(___=names.get("__"), __=self._output, _=value)
+                self._output = value
+            names[f"_{number}"] = names["Out"][number] = value
+
+    def forgive_folders(self) -> None:
+        """Let the cells make each folder once more. Their run in the kernel has made it already."""
+        mkdir, made = os.mkdir, set()
+
+        def make_again(path: Any, *args: Any, **options: Any) -> None:
+            folder = Path(os.fsdecode(path)).absolute()
+            is_first = folder not in made
+            made.add(folder)
+            try:
+                mkdir(path, *args, **options)
+            except FileExistsError:
+                if sys._getframe(1).f_locals.get("exist_ok") or not (is_first and folder.is_dir()):
+                    raise
+                self.remade_folders.append(str(folder))
+
+        os.mkdir = make_again
 
     def execute(self, cell: Source, statements: list[ast.stmt]) -> None:
         """Run some of the statements that `parse` returned."""
@@ -204,7 +244,7 @@ class AbsentReport:
 
 
 def _report_name(cell: str) -> str | None:
-    words = cell.lstrip().partition("\n")[0].replace("=", " ").split()
-    if words[:1] == ["%%gradblame"] and "--report" in words[:-1]:
+    words = split_magics(cell)[0].replace("=", " ").split()
+    if "%%gradblame" in words and "--report" in words[:-1]:
         return words[words.index("--report") + 1]
     return None
