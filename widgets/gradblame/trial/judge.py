@@ -22,7 +22,7 @@ from gradblame.trial.judging.hearing import Hearing
 from gradblame.trial.judging.policy import Policy
 from gradblame.trial.judging.reference import OpenRun, Reference
 from gradblame.trial.judging.replay_search import longer_replay, meets_fault, replayed_like
-from gradblame.trial.judging.stop_rule import StopRule, has_shown_its_faults
+from gradblame.trial.judging.stop_rule import USUAL, StopRule, has_shown_its_faults
 from gradblame.trial.judging.verdict import unchecked
 from gradblame.trial.judging.withholding import as_control
 from gradblame.trial.line_sets import LineLog, code_file
@@ -211,15 +211,17 @@ class Judge:
                 if key in self._outcomes:
                     break
                 run = stack.enter_context(Run(self.before, plan, conditions))
-                while not (
-                    run.is_over or (plan.role == "control" and has_shown_its_faults(run.trace))
-                ):
+                while not (run.is_over or (plan.role == "control" and self._has_shown(run.trace))):
                     run.advance()
                 outcome = run.outcome()
                 if outcome.stopped and outcome.stopped.is_temporary:
                     return outcome
                 self._outcomes[key] = outcome
         return self._outcomes.get(key) or Outcome(CANCELLED)
+
+    def _has_shown(self, trace: GradientTrace) -> bool:
+        is_survey = self.before.replay and self.before.replay.is_survey and not self._is_whole
+        return has_shown_its_faults(trace) or bool(is_survey and USUAL.is_spent(trace, since=0))
 
 
 class _Interrupted(GradblameError):

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from msgspec import structs
 
+from gradblame.kinds import spec_of
 from gradblame.model.finding import Finding
 from gradblame.model.site import Site
 from gradblame.source import Program
@@ -40,13 +41,13 @@ def longer_replay(
 
 
 def meets_fault(program: Program, control: Outcome, expected: Sequence[Finding]) -> bool:
-    """Return whether the run met a live finding again, at the same lines."""
+    """Return whether the run met a live finding again, at the same lines or at a better one."""
     if not expected:
         return bool(control.findings) or not control.error
     return any(
         found.kind == live.kind
-        and _is_same_line(program, live.blame, found.blame)
-        and _is_same_line(program, live.needed, found.needed)
+        and (_is_same_line(program, live.blame, found.blame) or _is_better(program, live, found))
+        and _is_same_line(program, _backward_of(live, found), found.needed)
         for live in expected
         for found in control.findings
     )
@@ -60,13 +61,30 @@ def replayed_like(program: Program, before: Program, control: Outcome) -> Progra
     return structs.replace(program, replay=plan)
 
 
+def _backward_of(live: Finding, found: Finding) -> Site | None:
+    """A traceback may end inside a custom `backward`, below the call that a watch names."""
+    callers = live.needed.callers if live.needed else ()
+    return next((one for one in callers if str(one) == str(found.needed)), live.needed)
+
+
+def _is_better(program: Program, live: Finding, found: Finding) -> bool:
+    """Whether the replay has seen the fault begin before the live watch did."""
+    is_earlier = any(
+        found.blame and cell.file == found.blame.top.file for cell in program.cells[:-1]
+    )
+    return is_earlier or live.has_cause("input")
+
+
 def _is_same_line(program: Program, live: Site | None, found: Site | None) -> bool:
     if live is None or found is None or live.file.startswith("<"):  # as the body of `%%time` is
         return True
     text = next((cell.text for cell in program.cells if cell.file == live.file), "")
     blank = text.count("\n", 0, len(text) - len(text.lstrip()))  # IPython alone does not count them
+    alike = [
+        cell.file for cell in program.cells if cell.text == text
+    ]  # IPython has one name for all
     return any(
-        PurePosixPath(live.file).name == PurePosixPath(site.file).name  # after a `chdir`
+        PurePosixPath(site.file).name in (PurePosixPath(live.file).name, *alike)  # after a `chdir`
         and site.line in (live.line, live.line + blank)
         for site in (found, *found.callers)  # `%autoreload` can hide a decorated function's frame
     )
@@ -74,6 +92,7 @@ def _is_same_line(program: Program, live: Site | None, found: Site | None) -> bo
 
 def _first_cell_that_saves(program: Program, findings: Sequence[Finding]) -> int:
     """Return the index of the first cell that was running when a faulty value was saved."""
+    findings = [one for one in findings if not spec_of(one.kind).judging.adds_update]
     sites = [site for one in findings for site in (one.saved, *(edge.saved for edge in one.edges))]
     running = {
         top.file for site in sites if site and not (top := (site, *site.callers)[-1]).function
