@@ -97,8 +97,10 @@ class Leaves:
         self._has_unnamed = True
         for _, leaf in self.known.items():
             leaf.name_sent, leaf.writes_sent = False, 0
-        held = tuple(leaf.key for _, leaf in self.known.items() if leaf.use.in_optimizer)
-        self._logs.emit(LeavesChanged("given to an optimizer", held))
+        held = [leaf for _, leaf in self.known.items() if leaf.use.in_optimizer]
+        for site in dict.fromkeys(leaf.use.optimizer for leaf in held):
+            keys = tuple(leaf.key for leaf in held if leaf.use.optimizer == site)
+            self._logs.emit(LeavesChanged("given to an optimizer", keys, site))
 
     def note_optimized(
         self, tensors: Iterable[torch.Tensor], site: Site | None = None
