@@ -12,6 +12,7 @@ from gradblame.model.errors import cause_of
 from gradblame.model.finding import Finding
 from gradblame.model.judgement import Failure, Need
 from gradblame.model.variables import VariableTypes
+from gradblame.source.program import CellEffect
 from gradblame.source.running import skipped_note
 from gradblame.text import listed
 from gradblame.trial.trace import GradientTrace
@@ -41,6 +42,8 @@ class ReplayLog(Struct, frozen=True):
     """The note that slow earlier cells must be run again in each trial."""
     outgrew_start: bool = False
     """Slow cells have come after those of the shared start, so a new start would save time."""
+    effects: tuple[CellEffect, ...] = ()
+    """What each cell did to the variables. Only the run of the unedited program notes that."""
 
     @property
     def notes(self) -> tuple[str, ...]:

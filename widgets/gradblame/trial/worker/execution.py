@@ -79,6 +79,7 @@ class _Run:
     def run(self) -> NoReturn:
         try:
             go_inert()
+            self._cells.effects.is_on = self._job.plan.role == "control"
             compiling.prepare(is_wanted=self._job.plan.role == "compiled")
             if self._job.plan.role != "compiled":
                 tracer().start()  # also in a control, whose earlier cells other runs may share

@@ -36,6 +36,7 @@ from gradblame.source import Program, run_program
 from gradblame.source.program import CellFailure
 from gradblame.source.running import open_shell
 from gradblame.trial.outcome import ReplayLog
+from gradblame.trial.worker.replay.effect_log import EffectLog
 from gradblame.trial.worker.replay.short_cuts import (
     LOOP_GUARD,
     EnoughTraining,
@@ -66,6 +67,7 @@ class EarlierCells:
         self._superseded: list[str] = []
         self._creations, self._limit = _Creations(), TrainingLimit()
         self._session: Session | None = None
+        self.effects = EffectLog()
 
     @property
     def log(self) -> ReplayLog:
@@ -74,6 +76,7 @@ class EarlierCells:
             tuple(self._shortened),
             tuple(self._errors),
             tuple(self._superseded),
+            effects=self.effects.so_far(),
         )
 
     def hand_over(self) -> list[Any]:
@@ -98,7 +101,9 @@ class EarlierCells:
         if program.replay is None:
             run_program(program, self._skipped.append)
             return
-        self._replay(program, len(program.cells) - 1, None).run(program.cells[-1])
+        shell = self._replay(program, len(program.cells) - 1, None)
+        self.effects.begin(program.cells[-1].file, shell.user_ns, shell.remade_folders)
+        shell.run(program.cells[-1])
 
     def _replay(self, program: Program, end: int, backward_calls: int | None) -> CellShell:
         shell = self._shell = self._shell or open_shell(program, self._skipped.append)
@@ -118,6 +123,7 @@ class EarlierCells:
         if cell.file in program.replay.superseded:
             self._superseded.append(cell.file)
             return
+        self.effects.begin(cell.file, shell.user_ns, shell.remade_folders)
         failure = next((one for one in program.replay.failures if one.cell == cell.file), None)
         tries_failed = self._position <= program.earlier and backward_calls != 0
         statements: list[ast.stmt] = []
@@ -135,6 +141,7 @@ class EarlierCells:
                 guarded = statement if backward_calls is None else LoopGuards().visit(statement)
                 shell.execute(cell, [guarded])
             if self._limit.was_reached:
+                self.effects.trains = True
                 self._shortened.append(cell.file)
             if may_fail and (errors or statement is last):
                 return
