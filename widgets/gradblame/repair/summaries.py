@@ -117,6 +117,6 @@ def notes(program: Program, diagnosis: Diagnosis) -> tuple[str, ...]:
         call = fault.code.quote(fault.blame.node)
         return (
             f"The write happens inside {site.inside}, in an installed package, which is never "
-            f"edited. Your own line {site} can shield the tensor: give {call} a `.clone()` of it.",
+            f"edited. Your own line {site} can shield the tensor only if it passes it to {call}.",
         )
     return ()
