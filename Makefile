@@ -51,6 +51,8 @@ test-real: $(VENV)/.real
 test-colab: $(VENV)/.colab
 	$(call using,colab) $(PYTEST) tests/install/check_colab.py tests/source/test_run.py \
 		tests/entry_points/test_magics.py tests/entry_points/test_kernel_history.py \
+		tests/entry_points/test_one_step.py::test_a_timed_cell_takes_a_fix \
+		tests/entry_points/test_one_step.py::test_a_mended_error_is_not_the_present_one \
 		$(COLAB_NOTEBOOKS)
 
 test-old-torch: $(OLD)/.ready

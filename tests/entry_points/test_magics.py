@@ -143,29 +143,29 @@ def test_what_a_watch_found_is_shown_as_the_widget(run):
     run("with gradblame.watch():\n    " + FAULT.replace("\n", "\n    "))
     shown = run("%gradblame")
     assert "  cell 3:3  hidden += 1\n" in shown.text
-    assert "Nobody" not in shown.text
+    assert "fresh run" not in shown.text
 
 
-def test_loaded_after_the_error_it_explains_and_reruns(tmp_path):
+def test_loaded_after_the_error_it_finds_the_line_by_itself(tmp_path):
     with running_kernel(sys.executable, tmp_path) as kernel:
         kernel.run(SETUP)
         kernel.run("1 / 0")
         assert kernel.run(FAULT).error == "RuntimeError"
-        unwatched = kernel.run("%load_ext gradblame\n%gradblame")
+        shown = kernel.run("%load_ext gradblame\n%gradblame")
         rerun = kernel.run("%gradblame --rerun")
         version = kernel.run("hidden._version").text
-    assert WIDGET in unwatched.displays[0]
-    assert unwatched.text.startswith("overwritten: hidden")
-    assert "unknown" in unwatched.text
-    assert "^^^" not in unwatched.text
-    assert "`%gradblame --rerun`" in unwatched.text
-    assert "cell 3:2  hidden += 1\n            ^^^" in rerun.text
-    assert "a fresh run of cell 3 and the cells before it," in rerun.text
-    assert version == "1\n"
+    assert shown.statuses[0].startswith("overwritten: hidden")
+    assert "unknown" in shown.statuses[0]
+    assert shown.statuses[0].endswith("Interrupt the kernel to stop.")
+    assert (shown.status, len(shown.displays)) == ("", 1)
+    assert WIDGET in shown.displays[0]
+    assert "cell 3:2  hidden += 1\n            ^^^" in shown.text
+    assert "a fresh run of cell 3 and the cells before it," in shown.text
+    assert (rerun.text, version) == (shown.text, "1\n")
 
 
 def test_no_error_or_another_error_is_said_so(run):
-    assert run("%gradblame").text.startswith("No error has been raised yet.")
+    assert "no training to examine" in run("%gradblame").text
     assert "nothing to rerun" in run("%gradblame --rerun").text
     run("1 / 0")
     assert "no explanation for this error" in run("%gradblame").text
@@ -188,7 +188,7 @@ def test_a_tensors_graph(run):
     ("cell", "message"),
     [
         ("%gradblame missing", "Cannot evaluate `missing`"),
-        ("%gradblame 3", "tensor"),
+        ("%gradblame [0.5][-1]", "`[0.5][-1]` is of type float"),
         ("%%gradblame stup\nprint('ran')", "`%%gradblame setup`"),
         ("%%gradblame --edits missing\nprint('ran')", "`missing` is not one"),
         ("%%gradblame --report a.b\nprint('ran')", "name of a variable"),

@@ -44,7 +44,8 @@ def test_a_report_in_such_a_kernel(tmp_path):
         assert kernel.run(FAULTY).error == "RuntimeError"
         shown = kernel.run("%load_ext gradblame\n%gradblame")
         rerun = kernel.run("%gradblame --rerun")
-    assert "cell 4:6  hidden.sum().backward()" in shown.text
+    assert "cell 4:6  hidden.sum().backward()" in shown.statuses[0]
+    assert "cell 4:5  hidden += 1" in shown.text
     assert "cell 4:5  hidden += 1" in rerun.text
     assert rerun.metadata[-1][WIDGET] == {"colab": {"custom_widget_manager": {"url": "manager.js"}}}
 

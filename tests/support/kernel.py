@@ -21,11 +21,13 @@ class Executed:
     """Of each display."""
     status: str = ""
     """The latest text of a display that is updated, such as a trial's progress."""
+    statuses: list = field(default_factory=list)
+    """Each text that it has had."""
 
 
 class Kernel:
     def __init__(self, client, interrupt):
-        self._client, self._interrupt = client, interrupt
+        self._client, self.interrupt = client, interrupt
 
     def run(self, code, cell_id=None, deleted=(), history=True, interrupt_at=None, **metadata):
         """Run a cell. It is interrupted once it has shown the text `interrupt_at`."""
@@ -39,7 +41,7 @@ class Kernel:
                 break
             _collect(message["msg_type"], message["content"], executed)
             if interrupt_at and interrupt_at in executed.text + executed.status:
-                interrupt_at = self._interrupt()
+                interrupt_at = self.interrupt()
         reply = next(_answers(request, self._client.get_shell_msg))
         executed.error = reply["content"].get("ename", "")
         return executed
@@ -59,6 +61,7 @@ def _collect(kind, content, executed):
         executed.text += re.sub(r"\x1b\[[\d;]*m", "", "\n".join(content["traceback"])) + "\n"
     elif kind == "update_display_data":
         executed.status = content["data"].get("text/plain", "")
+        executed.statuses.append(executed.status)
     elif kind == "display_data" and content["data"] and "text/plain" not in content["data"]:
         executed.displays[-1] = content["data"] | executed.displays[-1]  # a report's widget
         executed.metadata[-1] |= content["metadata"]

@@ -57,7 +57,8 @@ def test_fault_and_fix_are_in_view_with_no_box_sliced(lab, page, lesson, tmp_pat
     for number, widget in enumerate(page.locator(DRAWN).all(), 1):
         is_faulty = widget.locator(GUILTY_LINE).count() > 0
         look(widget, f"{number}-before", *[GUILTY_LINE] * is_faulty)
-        if widget.locator(f"[data-editable] {GUILTY_LINE}").count():
+        is_editable = widget.locator(f"[data-editable] {GUILTY_LINE}").count() > 0
+        if is_editable and widget.locator(".gb-find").count():
             fix(widget)
             look(widget, f"{number}-after", ".gb-verdict .gb-badge", ".gb-use")
     lab.shut_down_kernel(page)

@@ -194,9 +194,15 @@ def test_typed_edits_survive_a_reload_and_a_restart(lab, page):
     expect(editor(widget)).to_have_value(first)
     expect(widget.locator(".gb-verdict")).to_have_attribute("data-verdict", "verified")
 
+    press(widget, "Find fixes")
     lab.restart_kernel(page)
-    press(widget, "Apply")
     expect(status(widget)).to_contain_text("has stopped")
+    press(widget, "Apply")
+    assert verdict(widget)[0] == "verified"
+    press(widget, "Use this")
+    expect(status(widget)).to_contain_text("run the notebook from its first cell")
+    press(widget, "Restore the cell")
+    expect(status(widget)).to_contain_text("is back in")
     lab.run_cell(page, 0)
     lab.run_all(page)  # so the cell has another number than before
     expect(editor(widget)).to_have_value(faulty)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -17,12 +18,15 @@ from gradblame.model.errors import GradblameError
 from gradblame.model.finding import Finding
 from gradblame.model.judgement import Judgement, Verdict
 from gradblame.source import Program
-from gradblame.source.rerun_advice import rerun_advice
+from gradblame.source.cells import split_magics
+from gradblame.source.module_edits import Change, cells_using
+from gradblame.source.program import CellEffect
+from gradblame.source.rerun_steps import Advice, CellGraph, KernelState, Remedy
 from gradblame.view.printed.ink import paragraph
 from gradblame.view.printed.verdicts import judgement_text
 
 if TYPE_CHECKING:
-    from gradblame.trial import Judge, Limits
+    from gradblame.trial import Judge, Limits, Outcome
 
 Edit = str | Mapping[str, str]
 
@@ -41,6 +45,16 @@ class CellVerdict:
         return self._text
 
 
+class ReplayUnchecked(GradblameError):
+    """A replay has not shown the fault, and has not shown that there is none."""
+
+    def __init__(self, *sentences: str, outcome: Outcome | None = None) -> None:
+        super().__init__(" ".join(["unchecked:", *filter(None, sentences)]))
+        self.was_interrupted = outcome is None
+        self.raised_too = bool(outcome and outcome.raised)
+        self.may_show_live = bool(outcome and not (outcome.stopped or outcome.needs))
+
+
 @dataclass
 class ReportedCell:
     """A cell that has run in the kernel, with all that a trial of it needs."""
@@ -48,10 +62,12 @@ class ReportedCell:
     program: Program
     """The cells to replay. This one is the last."""
     limits: Limits
+    kernel_state: Callable[[Program], KernelState]
     findings: tuple[Finding, ...] = ()
     """Of the live run. A replay that does not meet them proves nothing."""
-    weights: frozenset[str] = frozenset()
-    """The names of the kernel's variables that hold weights."""
+    remedy: Remedy | None = None
+    effects: tuple[CellEffect, ...] = ()
+    """What each cell has done in `rerun`."""
     offers: dict[str, str] = field(default_factory=dict)
     """For the widget: a label, and the cell's whole new text."""
     _judges: dict[Limits, Judge] = field(default_factory=dict)
@@ -68,39 +84,72 @@ class ReportedCell:
             self._judges[limits] = Judge(self.program, limits, expected=self.findings)
         return self._judges[limits]
 
-    def rerun(self, raised: bool) -> Diagnosis:
+    def take(self, remedy: Remedy) -> None:
+        self.remedy = remedy
+        self._plan(repeats=remedy.repeats)
+
+    def like(self, other: ReportedCell) -> ReportedCell:
+        """Replay as much of the earlier training as the other cell has needed."""
+        if plan := other.judge_with(other.limits).before.replay:
+            self._plan(backward_calls=plan.backward_calls)
+        return self
+
+    def rerun(self, raised: bool, so_far: str, magic: str) -> Diagnosis:
         """Watch the cells in a trial, which leaves the kernel's variables alone.
 
         `raised` says whether the cell raised in the kernel. A replay is then never called healthy.
+        `so_far` is shown meanwhile, and `magic` is what the user has run.
         """
         from gradblame.trial.judging.replay_search import meets_fault
 
-        with self._status_line(self.limits) as status:
-            try:
-                outcome = self.judge_with(self.limits).control(on_progress=status)
-            except KeyboardInterrupt:
-                raise _unchecked(interrupted(status.running_line).reason) from None
-        notes = outcome.replay.notes
+        self._plan(is_survey=not (raised or self.findings))
+        outcome = self._control(so_far)
+        notes, needs = outcome.replay.notes, magic_advice(outcome.needs, magic)
         if outcome.diagnosis is None or outcome.stopped:
-            raise _unchecked(outcome.problem, magic_advice(outcome.needs, "%gradblame --rerun"))
+            raise ReplayUnchecked(outcome.problem, needs, outcome=outcome)
         if outcome.raised and not outcome.findings:
-            raise _unchecked(
-                f"The replay {outcome.raised.summary}.", *notes, _ADVICE_WITHOUT_REPLAY
-            )
+            raise ReplayUnchecked(f"The replay {outcome.raised.summary}.", *notes, outcome=outcome)
         if outcome.doubt and not outcome.findings:
-            raise _unchecked(outcome.doubt, magic_advice(outcome.needs, "%gradblame --rerun"))
-        is_same = meets_fault(self.program, outcome, self.findings)
-        if not is_same or not (outcome.findings or (outcome.is_clean and not raised)):
-            raise _unchecked(
+            raise ReplayUnchecked(outcome.doubt, needs, outcome=outcome)
+        if not meets_fault(self.program, outcome, self.findings) or (
+            raised and not outcome.findings
+        ):
+            raise ReplayUnchecked(
                 f"What went wrong in {self.file} does not recur in a fresh, seeded run. It may "
                 "depend on chance, or on a file that has changed since.",
                 *notes,
-                _ADVICE_WITHOUT_REPLAY,
+                outcome=outcome,
             )
-        self.findings = outcome.findings
+        self.findings, self.effects = outcome.findings, outcome.replay.effects
+        diagnosis = outcome.diagnosis
         earlier = " and the cells before it" if self.program.earlier else ""
         fresh = f"This is a fresh run of {self.file}{earlier}, not the kernel's live weights."
-        return structs.replace(outcome.diagnosis, notes=(*outcome.diagnosis.notes, fresh, *notes))
+        whole = [f"`{magic} --whole` runs all of them."] * (
+            diagnosis.ended_early and not self.findings
+        )
+        return structs.replace(diagnosis, notes=(*diagnosis.notes, *whole, fresh, *notes))
+
+    def cells_that_train(self) -> list[str]:
+        """Return the earlier cells that make a backward call."""
+        return [one.cell for one in self._control("").replay.effects if one.trains]
+
+    def _control(self, so_far: str) -> Outcome:
+        with self._status_line(self.limits, so_far) as status:
+            try:
+                return self.judge_with(self.limits).control(on_progress=status)
+            except KeyboardInterrupt:
+                raise ReplayUnchecked(interrupted(status.running_line).reason) from None
+
+    def _plan(self, **changes: object) -> None:
+        """Change the plan of the replay, also for a judge that has already lengthened it."""
+
+        def changed(program: Program) -> Program:
+            plan = program.replay and structs.replace(program.replay, **changes)
+            return structs.replace(program, replay=plan)
+
+        self.program = changed(self.program)
+        for judge in self._judges.values():
+            judge.before = changed(judge.before)
 
     def judge(self, edit: Edit, limits: Limits) -> CellVerdict:
         after = self._edited(edit, self._editable_files())
@@ -116,9 +165,36 @@ class ReportedCell:
             judgement = structs.replace(judgement, notes=(advice, *judgement.notes))
         return CellVerdict(judgement)
 
-    def advice(self, edit: Mapping[str, str], steps: int) -> list[str]:
-        """Return what to do once the edit, new texts by file, is in the notebook."""
-        return rerun_advice(self.program, edit, self.weights, stepped=steps > 0)
+    def advice(
+        self,
+        cells: Mapping[str, str],
+        modules: Mapping[str, Change],
+        limits: Limits,
+        notebook: Sequence[str] | None,
+    ) -> Advice:
+        """Return what to do once an edit that was judged with these limits is in place.
+
+        `notebook` has the present texts of its cells, where the front end tells them.
+        """
+        judge = self.judge_with(limits)
+        effects, program = judge.control().replay.effects, judge.before
+        live = self.kernel_state(program)
+        if notebook is not None:
+            texts = {text.strip() for text in (*notebook, *map(program.text_of, cells)) if text}
+            gone = (
+                file for file, now in live.latest.items() if now and now.text.strip() not in texts
+            )
+            live = replace(live, latest={**live.latest, **dict.fromkeys(gone)})
+        graph = CellGraph(program, effects, live, cells)
+        loaded = {
+            file: name for file in modules if (name := live.modules.get(program.path_of(file)))
+        }
+        if unread := [file for file, name in loaded.items() if name not in live.reloaded]:
+            return graph.advice_with_restart(unread)
+        scripts = [PurePath(file).stem for file in modules if file not in loaded]
+        stale = {cell.file for cell in program.cells if any(one in cell.text for one in scripts)}
+        changes = [modules[file] for file in loaded]
+        return graph.advice(stale | cells_using(program, changes, live.modules.values()))
 
     def offer(self, edits: Mapping[str, Edit]) -> tuple[str, ...]:
         """Offer the edits in the widget. Returns a note for each that does not fit the cell."""
@@ -130,12 +206,12 @@ class ReportedCell:
                 notes.append(f'"{label}" is not offered: {error}')
         return tuple(notes)
 
-    def _status_line(self, limits: Limits) -> StatusLine:
+    def _status_line(self, limits: Limits, heading: str = "") -> StatusLine:
         """Warn if trials cannot protect the user's files, and return a line for their progress."""
         from gradblame.trial import isolation_notice
 
         _warn_once(isolation_notice(limits))
-        return StatusLine()
+        return StatusLine(heading)
 
     def _editable_files(self) -> list[str]:
         """Return this cell, and then the cells and files that its findings point to."""
@@ -150,14 +226,14 @@ class ReportedCell:
         """
         program = self.program
         if isinstance(edit, str):
-            magic = _split_magic(program.cells[-1].text)[0]
-            return program.with_text(self.file, magic + _split_magic(edit)[1])
+            magic = split_magics(program.cells[-1].text)[0]
+            return program.with_text(self.file, magic + split_magics(edit)[1])
         if not isinstance(edit, Mapping) or not edit:
             raise GradblameError('An edit is {"old text": "new text"}, or the whole new cell.')
         for old, new in edit.items():
             if not (isinstance(old, str) and isinstance(new, str)):
                 raise GradblameError(f"An edit maps text to text, not {old!r} to {new!r}.")
-            texts = ((file, *_split_magic(program.text_of(file) or "")) for file in files)
+            texts = ((file, *split_magics(program.text_of(file) or "")) for file in files)
             if (found := next((one for one in texts if old in one[2]), None)) is None:
                 raise GradblameError(f"{old!r} is not in {self.file}.")
             file, magic, body = found
@@ -167,27 +243,11 @@ class ReportedCell:
         return program
 
 
-_ADVICE_WITHOUT_REPLAY = (
-    "To watch the cell in this kernel, put `%%gradblame` on its first line and run it again."
-)
-
-
 @functools.cache
 def _warn_once(notice: str) -> None:
     if notice:
         print(paragraph(notice, 0), file=sys.stderr)
 
 
-def _unchecked(*sentences: str) -> GradblameError:
-    return GradblameError(" ".join(["unchecked:", *filter(None, sentences)]))
-
-
 def _titles(findings: tuple[Finding, ...]) -> list[tuple[str, str, str]]:
     return [(finding.kind, finding.cause, finding.title) for finding in findings]
-
-
-def _split_magic(text: str) -> tuple[str, str]:
-    if not text.lstrip().startswith("%%gradblame"):
-        return "", text
-    end = text.find("\n", text.index("%%")) + 1 or len(text)
-    return text[:end], text[end:]

@@ -144,19 +144,7 @@ class Report:
     def _pictures(self) -> tuple[str, dict[str, Any], dict[str, Any]]:
         from gradblame.widget import DiagnosisWidget, outputs_of
 
-        if cell := self._cell:
-            widget = DiagnosisWidget(
-                self._diagnosis,
-                cell.program,
-                cell.file,
-                cell.offers,
-                cell.limits,
-                cell.judge_with,
-                cell.advice,
-            )
-        else:
-            widget = DiagnosisWidget(self._diagnosis)
-        return outputs_of(self._diagnosis, widget)
+        return outputs_of(self._diagnosis, DiagnosisWidget(self._diagnosis, self._cell))
 
 
 def _written(text: str, path: StrPath | None) -> str:

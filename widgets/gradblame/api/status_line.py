@@ -15,14 +15,18 @@ _QUIET_SECONDS = 2.0
 
 
 class StatusLine:
-    """Displays each `Progress` that it is called with, until its `with` block ends."""
+    """Displays each `Progress` that it is called with, until its `with` block ends.
 
-    def __init__(self) -> None:
-        self.running_line = ""
+    A `heading` stands above the line, and shows at once.
+    """
+
+    def __init__(self, heading: str = "") -> None:
+        self.running_line, self._heading = "", heading and f"{heading}\n\n"
         self._started = time.monotonic()
         self._output: Any = None
 
     def __enter__(self) -> Self:
+        self.show("Starting a watched replay in a fresh process")
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -34,11 +38,12 @@ class StatusLine:
         self.show(str(progress))
 
     def show(self, text: str) -> None:
-        if in_kernel() and time.monotonic() - self._started > _QUIET_SECONDS:
+        if in_kernel() and (self._heading or time.monotonic() - self._started > _QUIET_SECONDS):
             from IPython.display import display
 
             self._output = self._output or display({}, raw=True, display_id=True)
-            self._output.update({"text/plain": f"{text}. Interrupt the kernel to stop."}, raw=True)
+            shown = f"{self._heading}{text}. Interrupt the kernel to stop."
+            self._output.update({"text/plain": shown}, raw=True)
 
 
 def interrupted(running_line: str) -> Judgement:

@@ -37,6 +37,11 @@ class MagicOptions:
     report: str | None = None
     values: bool = False
 
+    @property
+    def usage(self) -> str:
+        """The line magic as it was written, without its limits."""
+        return f"%gradblame {self.command}".strip()
+
 
 class _MagicParser(argparse.ArgumentParser):
     """Takes the limits of a trial, and raises where argparse would exit."""

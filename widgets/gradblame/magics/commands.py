@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -13,41 +12,26 @@ from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_exp
 from IPython.display import display
 from msgspec import structs
 
-from gradblame.api import Report, explain
-from gradblame.api.cell import ReportedCell
+from gradblame.api import explain
 from gradblame.api.guarded_session import GuardedSession
-from gradblame.api.watching import (
-    diagnosis_of,
-    explain_error,
-    explains,
-    finish,
-    other_explanation,
-)
+from gradblame.api.watching import explains, finish, other_explanation
+from gradblame.kinds.naming import RERUN_WATCHED
 from gradblame.magics.arguments import (
     LINE_USAGE,
     MagicOptions,
     parse_cell_options,
     parse_line_options,
 )
-from gradblame.magics.body import run_body
+from gradblame.magics.body import handed_down, run_body
 from gradblame.magics.history import CellRun, KernelHistory
+from gradblame.magics.inquiry import Inquiry
+from gradblame.magics.kernel_faults import NAN_KIND, nan_finding
+from gradblame.magics.live import LiveKernel
 from gradblame.magics.numbering import Numbering
+from gradblame.magics.reporter import Reporter
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
-from gradblame.model.finding import Finding
-from gradblame.trial import warm_up
-
-_UNKNOWN_ERROR = "gradblame has no explanation for this error, which is the last one raised."
-
-
-@dataclass
-class _LatestReport:
-    """The latest report about a cell, and the error that it explains."""
-
-    report: Report
-    diagnosis: Diagnosis
-    run: CellRun | None
-    error: BaseException | None
+from gradblame.source.cell_flow import read_cells
 
 
 @magics_class
@@ -58,12 +42,14 @@ class GradblameMagics(Magics):
         super().__init__(shell)
         self._shell = shell
         self._history = KernelHistory(shell)
-        self._numbering = Numbering(shell, self._body_call)
+        self._live = LiveKernel(shell, self._history)
+        self._reporter = Reporter(self._history, self._live)
+        self._numbering = Numbering(shell, lambda: bool(self._session and not self._run))
         self._run = self._history.runs[-1] if self._history.runs else None
         self._nested = 0  # a magic such as %%capture runs a cell inside the cell
         self._session: GuardedSession | None = None
-        self._latest: _LatestReport | None = None
         self._options_while_on = MagicOptions()
+        self._mentioned: set[str] = set()
         self._reported = False  # whether the running cell has shown its own report
         self._hidden_error: BaseException | None = None  # the last one before our UsageError
 
@@ -83,9 +69,9 @@ class GradblameMagics(Magics):
     def gradblame(self, line: str, cell: str | None = None) -> object:
         """Find the line behind an autograd error.
 
-        %gradblame            explain the error just raised
+        %gradblame            explain the last error, or else examine the last training
         %gradblame TENSOR     draw that tensor's graph as it is now
-        %gradblame --rerun    replay the last report's cells, watched, in a fresh process
+        %gradblame --rerun    the same, always from a replay in a fresh process
         %gradblame on|off     watch every cell, and report a fault when it happens
 
         %%gradblame [--edits NAME] [--report NAME]    run this cell watched
@@ -96,11 +82,16 @@ class GradblameMagics(Magics):
         --allow-network or --allow-effects.
         """
         __tracebackhide__ = True
+        self._live.note_grad_mode()
         try:
             if cell is not None:
                 return self._cell_magic(line, cell)
-            commands = {"": self._explain_error, "--rerun": self._rerun}
-            commands |= {"on": self._on, "off": self._off}
+            commands = {
+                "": self._inquire,
+                "--rerun": self._inquire,
+                "on": self._on,
+                "off": self._off,
+            }
             options = parse_line_options(line)
             commands[options.command](options) if options else self._explain_tensor(line)
         except GradblameError as error:
@@ -124,6 +115,8 @@ class GradblameMagics(Magics):
 
     def _watch_cell(self, run: CellRun, body: str, options: MagicOptions) -> object:
         __tracebackhide__ = True
+        with suppress(Exception):  # the cell must run, whatever its variables hold
+            run.nan_before = self._nan_models(run)
         session = GuardedSession()
         session.start(deep=True, values=options.values)
         value, error = None, None
@@ -132,10 +125,11 @@ class GradblameMagics(Magics):
         except BaseException as raised:
             error = raised
             run.note_error(error)
-        diagnosis = finish(session, error)
-        self._reported = True
+        diagnosis = _with_old_nan(finish(session, error), run)
+        self._reported, run.has_trained = True, diagnosis.backward_calls > 0
+        self._live.note_grad_mode()
         if error is None or diagnosis.findings or diagnosis.own_fault:
-            report = self._show(diagnosis, run, error, options)
+            report = self._reporter.show_watched(diagnosis, run, options)
             if options.report:
                 self._shell.user_ns[options.report] = report
         if error is not None:
@@ -144,64 +138,34 @@ class GradblameMagics(Magics):
             _remember(error)
         return value
 
-    def _explain_error(self, options: MagicOptions) -> None:
-        error = getattr(sys, "last_value", None)
-        if error is None:
-            print("No error has been raised yet. `%gradblame TENSOR` draws a tensor's graph.")
-            return
-        latest = self._latest
-        if latest and latest.error is error:
-            if options == MagicOptions():
-                display(latest.report)
-            else:
-                self._show(latest.diagnosis, latest.run, error, options)
-            return
-        watched, diagnosis = diagnosis_of(error), explain_error(error)
-        if diagnosis is None or not (diagnosis.findings or diagnosis.own_fault):
-            summary = f"{type(error).__name__}: {error}".partition("\n")[0].removesuffix(": ")
-            print(summary, other_explanation(error) or _UNKNOWN_ERROR, sep="\n")
-            if older := self._history.last_with_autograd_error():
-                print(f"`%gradblame --rerun` explains the autograd error of {older.source.file}.")
-            return
-        run = self._history.that_raised(error)
-        if run and not watched and not all(finding.blame for finding in diagnosis.findings):
-            offer = (
-                f"Nobody was watching {run.source.file}. `%gradblame --rerun` replays it, watched, "
-                "in a fresh process. Or put `%%gradblame` on its first line and run it again."
-            )
-            diagnosis = _with_notes(diagnosis, offer)
-            warm_up()  # a worker imports torch while the user reads
-        self._show(diagnosis, run, error, options)
+    def _nan_models(self, run: CellRun) -> tuple[str, ...]:
+        program = self._history.all_of([*self._history.runs[:-1], run])
+        contents = self._live.contents(read_cells(program)[-1].reads)
+        return tuple(name for name in self._live.models(contents) if contents[name].has_nan)
 
-    def _rerun(self, options: MagicOptions) -> None:
-        """Replay the later one of the last autograd error's cell and the last report's."""
-        error, latest = getattr(sys, "last_value", None), self._latest
-        raised_by = self._history.that_raised(error) if error else None
-        live = error and explain_error(error)
-        live = live if live and live.findings else None
-        run = raised_by if live else self._history.last_with_autograd_error()
-        if latest and latest.run and not (run and run.number > latest.run.number):
-            run, error, live = latest.run, latest.error, latest.diagnosis
-        elif not live:
-            run = run or raised_by
-            error = error if run is raised_by else None
-        if run is None:
-            raise GradblameError("There is nothing to rerun: no cell has failed or had a finding.")
-        cell = self._cell_of(run, live.findings if live else (), options)
-        raised = run.failure is not None and run.failure.interrupted_after is None
-        diagnosis = cell.rerun(raised)
-        self._latest = _LatestReport(Report(diagnosis, cell), diagnosis, run, error)
-        display(self._latest.report)
+    def _inquire(self, options: MagicOptions) -> None:
+        Inquiry(self._history, self._live, self._reporter, options).answer()
 
     def _explain_tensor(self, expression: str) -> None:
+        from gradblame.record.namespace import is_nan, is_tensor
+
+        name = expression.strip()
         try:
-            tensor = self._shell.ev(expression)
+            value = self._shell.ev(expression)
         except Exception as error:
             raise GradblameError(
-                f"Cannot evaluate `{expression.strip()}` ({type(error).__name__}: {error}). "
-                + LINE_USAGE
+                f"Cannot evaluate `{name}` ({type(error).__name__}: {error}). {LINE_USAGE}"
             ) from None
-        display(explain(tensor))
+        if is_nan(value):
+            inquiry = Inquiry(self._history, self._live, self._reporter, MagicOptions())
+            inquiry.answer(nan_finding([name], "is NaN"))
+        elif is_tensor(value):
+            display(explain(value))
+        else:
+            raise GradblameError(
+                f"`{name}` is of type {type(value).__name__}, and only a tensor has a graph to "
+                "draw. `%gradblame` alone examines the last training."
+            )
 
     def _on(self, options: MagicOptions) -> None:
         self._options_while_on = options
@@ -222,14 +186,11 @@ class GradblameMagics(Magics):
             self._session = None
             finish(session, None)
 
-    def _body_call(self) -> str | None:
-        if self._session is None or self._run is not None:
-            return None
-        return f"get_ipython().magics_manager.registry[{type(self).__name__!r}]._run_body()"
-
-    def _run_body(self) -> object:
-        """Run the body of the running `%%time` or `%%capture` cell, under that cell's number."""
+    def run_inner_body(self) -> object:
+        """Run what follows the running `%%time` or `%%capture` line, under its cell's number."""
         __tracebackhide__ = True
+        if handed_down:
+            return handed_down.pop()()
         if self._run is None:
             raise UsageError("gradblame has no record of this cell. Run `%gradblame off` first.")
         return run_body(self._shell, self._run.source, self._run.text.lstrip().partition("\n")[2])
@@ -237,11 +198,16 @@ class GradblameMagics(Magics):
     def _before_cell(self, info: ExecutionInfo) -> None:
         if self._run is not None and not info.store_history:
             self._nested += 1
-        else:
-            self._run, self._reported, self._nested = self._history.begin(info), False, 0
+            return
+        self._run, self._reported = self._history.begin(info), False
+        self._nested = 0
+        if self._run:
+            self._run.was_on = self._session is not None
+            self._run.began_without_grad = self._live.is_grad_off
 
     def _after_cell(self, result: ExecutionResult | None) -> None:
         run, hidden, self._hidden_error = self._run, self._hidden_error, None
+        self._live.note_grad_mode()
         if run is None or result is None:
             return
         error = result.error_in_exec or result.error_before_exec
@@ -249,6 +215,7 @@ class GradblameMagics(Magics):
             _remember(hidden)  # the user will try again, as the message says
         elif error:
             run.note_error(error)
+        self._history.end(run)
         if self._nested:
             self._nested -= 1
             return
@@ -259,47 +226,43 @@ class GradblameMagics(Magics):
         if self._session is None:
             return
         diagnosis = self._session.take(result.error_in_exec)
-        if (diagnosis.findings or diagnosis.warnings or diagnosis.own_fault) and not self._reported:
-            self._show(diagnosis, run, result.error_in_exec, self._options_while_on)
+        if not self._reported:
+            self._show_while_on(diagnosis, run)
         if diagnosis.own_fault:
             self._off(self._options_while_on)
 
-    def _show(
-        self,
-        diagnosis: Diagnosis,
-        run: CellRun | None,
-        error: BaseException | None,
-        options: MagicOptions,
-    ) -> Report:
-        cell = self._cell_of(run, diagnosis.findings, options) if run else None
-        if cell:
-            diagnosis = _with_notes(diagnosis, *cell.offer(options.edits))
-        self._latest = _LatestReport(Report(diagnosis, cell), diagnosis, run, error)
-        display(self._latest.report)
-        return self._latest.report
-
-    def _cell_of(
-        self, run: CellRun, findings: tuple[Finding, ...], options: MagicOptions
-    ) -> ReportedCell:
-        program = structs.replace(self._history.program_of(run, findings), values=options.values)
-        return ReportedCell(program, options.limits, findings, _weights_in(self._shell.user_ns))
-
-
-def _weights_in(namespace: Mapping[str, object]) -> frozenset[str]:
-    """Return the names of the modules that have parameters, and of leaves that require grad."""
-    if (torch := sys.modules.get("torch")) is None:
-        return frozenset()
-
-    def holds_weights(value: Any) -> bool:
-        if issubclass(type(value), torch.nn.Module):
-            return "_modules" in vars(value) and any(True for _ in value.parameters())
-        return issubclass(type(value), torch.Tensor) and value.is_leaf and value.requires_grad
-
-    return frozenset(name for name, value in list(namespace.items()) if holds_weights(value))
+    def _show_while_on(self, diagnosis: Diagnosis, run: CellRun) -> None:
+        """Show what the cell has done wrong. What a later cell may complete gets one line, once."""
+        findings = []
+        for finding in diagnosis.findings:
+            is_old = finding.blame and finding.blame.top.file != run.source.file
+            if is_old and finding.cause == "piles-up":
+                continue  # the network is one that the notebook has since replaced
+            if not finding.has_cause("left-out", "idle-optimizer"):
+                findings.append(finding)
+            elif finding.title not in self._mentioned:
+                self._mentioned.add(finding.title)
+                print(
+                    f"gradblame: so far, {finding.title}. If that is not meant, run `%gradblame`."
+                )
+        if findings or diagnosis.warnings or diagnosis.own_fault:
+            is_whole = len(findings) == len(diagnosis.findings)
+            show = self._reporter.show_watched if is_whole else self._reporter.show
+            show(structs.replace(diagnosis, findings=tuple(findings)), run, self._options_while_on)
 
 
-def _with_notes(diagnosis: Diagnosis, *notes: str) -> Diagnosis:
-    return structs.replace(diagnosis, notes=(*diagnosis.notes, *notes))
+def _with_old_nan(diagnosis: Diagnosis, run: CellRun) -> Diagnosis:
+    """Blame no line of a cell for the NaN that its weights held before it."""
+    others = tuple(one for one in diagnosis.findings if one.kind != NAN_KIND)
+    if not run.nan_before or not (
+        len(others) < len(diagnosis.findings) or diagnosis.backward_calls
+    ):
+        return diagnosis
+    note = f"The line that made them NaN ran earlier. {RERUN_WATCHED}"
+    old = nan_finding(run.nan_before, "had NaN weights before this cell began", note)
+    error = next((one.error for one in diagnosis.findings if one.kind == NAN_KIND), "")
+    findings = (structs.replace(old, error=error), *others)
+    return structs.replace(diagnosis, findings=findings, parameters=())
 
 
 def _remember(error: BaseException) -> None:

@@ -8,6 +8,8 @@ from itertools import takewhile
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from gradblame.magics.body import BODY_CALL
+
 _COMPILES_ITS_BODY = re.compile(r"%%(time|capture)(\s|$)")
 
 
@@ -15,11 +17,11 @@ class Numbering:
     """Puts back the blank lines that IPython drops from the top of a cell.
 
     `%%time` and `%%capture` compile their body as a text of its own, with no cell's number. While
-    `body_call` gives code, they get that to run in the body's place.
+    `is_watching`, they get `BODY_CALL` to run in the body's place.
     """
 
-    def __init__(self, shell: InteractiveShell, body_call: Callable[[], str | None]) -> None:
-        self._shell, self._body_call = shell, body_call
+    def __init__(self, shell: InteractiveShell, is_watching: Callable[[], bool]) -> None:
+        self._shell, self._is_watching = shell, is_watching
         self._blank = 0
 
     def attach(self) -> None:
@@ -33,8 +35,8 @@ class Numbering:
     def _before(self, lines: list[str]) -> list[str]:
         self._blank = sum(1 for _ in takewhile(str.isspace, lines))
         code = lines[self._blank :]
-        if len(code) > 1 and _COMPILES_ITS_BODY.match(code[0]) and (call := self._body_call()):
-            return [code[0], call + "\n"]
+        if len(code) > 1 and _COMPILES_ITS_BODY.match(code[0]) and self._is_watching():
+            return [code[0], BODY_CALL + "\n"]
         return lines
 
     def _after(self, lines: list[str]) -> list[str]:

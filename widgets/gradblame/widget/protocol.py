@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gradblame.model.judgement import Need
+from gradblame.source.rerun_steps import Advice
 from gradblame.trial import Limits
 from gradblame.view.render.page import Page
 from gradblame.view.render.shown_edit import Texts
@@ -28,6 +29,8 @@ class Offer(Struct):
     limits: Limits
     notice: str
     """A warning to read before the first trial."""
+    remedy: Advice | None
+    """What to run without an edit, for a fault in the state of the kernel."""
 
 
 class Opening(Struct):
@@ -62,9 +65,12 @@ class TriedEdit(Struct):
     card: VerdictCard
     drawable: bool
     """Whether the edited program made a graph."""
-    in_cells: bool
-    advice: list[str]
-    """What to do once the edit is in the notebook."""
+    cells: Texts
+    """The edit as it goes into the notebook. A module's may go into the cell that writes it."""
+    replaced: Texts
+    """The texts of those cells before it."""
+    files: list[str]
+    """The files that the kernel must write."""
 
 
 class FoundFix(Struct):

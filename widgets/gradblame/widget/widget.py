@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from threading import Thread
 from typing import Any, get_type_hints
 from uuid import uuid4
@@ -13,27 +13,21 @@ import traitlets
 
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
-from gradblame.source import Program
-from gradblame.trial import Judge, Limits, isolation_notice
 from gradblame.view.render import assets
 from gradblame.view.render.page import to_json
 from gradblame.widget.pages import Pages
-from gradblame.widget.protocol import JobUpdate, Offer, Opening
-from gradblame.widget.workbench import Advice, Workbench
+from gradblame.widget.protocol import JobUpdate, Opening
+from gradblame.widget.workbench import EditableCell, Workbench
 
 CALLS: dict[type, tuple[str, ...]] = {
     Pages: ("graphs", "view", "export"),
-    Workbench: ("warm_up", "apply", "find", "cancel", "recall"),
+    Workbench: ("warm_up", "apply", "find", "cancel", "recall", "write", "advice"),
 }
 """The methods that the browser may call. Their arguments are checked against the annotations."""
 
 
 class DiagnosisWidget(anywidget.AnyWidget):
-    """Shows a diagnosis. Given its `program`, it also judges edits and finds fixes.
-
-    `file` is the cell that the report is about, and `edits` maps a label to its whole new text.
-    `judge_with` and `advice` are those of the `Workbench`.
-    """
+    """Shows a diagnosis. Given its `cell`, it also judges edits and finds fixes."""
 
     _esm = assets.script()
     _css = assets.stylesheet()
@@ -42,29 +36,17 @@ class DiagnosisWidget(anywidget.AnyWidget):
 
     _workbench: Workbench | None = None
 
-    def __init__(
-        self,
-        diagnosis: Diagnosis,
-        program: Program | None = None,
-        file: str | None = None,
-        edits: Mapping[str, str] | None = None,
-        limits: Limits | None = None,
-        judge_with: Callable[[Limits], Judge] | None = None,
-        advice: Advice | None = None,
-    ) -> None:
+    def __init__(self, diagnosis: Diagnosis, cell: EditableCell | None = None) -> None:
         self.id = uuid4().hex
-        pages, offer = Pages(diagnosis, program), None
-        if program and file:
-            self._workbench = Workbench(
-                diagnosis, program, pages, self._announce, judge_with, advice
-            )
-            offer = _offer(diagnosis, program, file, edits or {}, limits or Limits())
+        pages = Pages(diagnosis, cell.program if cell else None)
+        self._workbench = Workbench(diagnosis, cell, pages, self._announce) if cell else None
+        offer = self._workbench.offer if self._workbench else None
         self._calls: dict[str, Callable[..., object]] = {
             name: getattr(owner, name)
             for owner in (pages, self._workbench)
             for name in CALLS.get(type(owner), ())
         }
-        super().__init__(opening=to_json(Opening(self.id, pages.first(), offer)))
+        super().__init__(model_id=self.id, opening=to_json(Opening(self.id, pages.first(), offer)))
         self.on_msg(self._receive)
 
     def close(self) -> None:
@@ -91,13 +73,3 @@ class DiagnosisWidget(anywidget.AnyWidget):
 
     def _announce(self, update: JobUpdate) -> None:
         self.send({"update": to_json(update)})
-
-
-def _offer(
-    diagnosis: Diagnosis, program: Program, file: str, edits: Mapping[str, str], limits: Limits
-) -> Offer:
-    """Return an offer to edit the report's cell, and each of the user's files in the diagnosis."""
-    files = [file, *(source.file for source in diagnosis.sources)]
-    texts = {name: text for name in files if (text := program.text_of(name)) is not None}
-    offered = [(label, {file: text}) for label, text in edits.items() if text != texts[file]]
-    return Offer(file, texts, offered, bool(diagnosis.findings), limits, isolation_notice(limits))

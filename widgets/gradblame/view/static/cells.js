@@ -1,5 +1,5 @@
-// Writes to the notebook's own cells, through the private DOM of JupyterLab and Notebook 7.
-// The supported way, `set_next_input`, would overwrite the next cell that is run.
+// Edits and runs the notebook's own cells, in JupyterLab and Notebook 7. It works on their models,
+// so a cell may be collapsed or off the screen. `set_next_input` would overwrite the next cell run.
 
 /**
  * @typedef {object} CellChange
@@ -8,48 +8,112 @@
  * @property {string} text
  */
 
-/**
- * Changes every cell or none, and makes the first the active cell, so that Shift+Enter runs it.
- * Returns why it could not, or "".
- * @type {(widget: Element, changes: CellChange[]) => string}
- */
-export function replaceCells(widget, changes) {
-  const contents =
-    widget.closest(".jp-Notebook")?.querySelectorAll(".jp-CodeCell .cm-content") ?? [];
-  const editors = [...contents].map(editorOf).filter(Boolean);
-  if (!editors.length) return "This front end does not let a widget edit cells.";
-  const own = widget.closest(".jp-CodeCell");
-  /** @type {{editor: ReturnType<typeof editorOf>, insert: string}[]} */
-  const targets = [];
-  for (const { file, known, text } of changes) {
-    /** @param {string[]} texts */
-    const holding = (texts) =>
-      editors.filter(({ state }) =>
-        texts.some((one) => one.trim() === state.doc.toString().trim()),
+export class Cells {
+  /** @type {any} JupyterLab's `NotebookPanel` */
+  #panel;
+  /** @type {any} The `CodeCell` that shows the widget. */
+  #own;
+
+  /**
+   * Finds the notebook among the parents of the widget's view. Other front ends have none.
+   * @type {(model: Model, id: string, root: Element) => Promise<Cells | null>}
+   */
+  static async around(model, id, root) {
+    const whole = await model.widget_manager?.get_model?.(id);
+    /** @type {any[]} */
+    const views = await Promise.all(Object.values(whole?.views ?? {}));
+    const view = views.find((one) => one.el.contains(root));
+    const cells = new Cells();
+    for (let up = view?.luminoWidget ?? view?.pWidget; up && !cells.#panel; up = up.parent) {
+      if (up.model?.type === "code") cells.#own = up;
+      if (up.sessionContext && up.content?.widgets) cells.#panel = up;
+    }
+    return cells.#panel ? cells : null;
+  }
+
+  /** @returns {string[]} */
+  get texts() {
+    return this.#panel.content.widgets.map(sourceOf);
+  }
+
+  /**
+   * Returns the name under which the notebook now shows a cell. It may have run again.
+   * @type {(file: string, text: string) => string}
+   */
+  nameOf(file, text) {
+    const count = this.#holding(file, [text])[0]?.model.executionCount;
+    return count ? `cell ${count}` : file;
+  }
+
+  /**
+   * Changes every cell or none. Returns why it could not, or "". `files` writes the rest of the
+   * edit, once it is known that the cells can take theirs.
+   * @type {(changes: CellChange[], files: () => Promise<unknown>) => Promise<string>}
+   */
+  async replace(changes, files) {
+    const targets = [];
+    for (const { file, known, text } of changes) {
+      const [cell, another] = this.#holding(file, [...known, text]);
+      if (!cell) return `The text of ${file} has changed since it ran.`;
+      if (another) return `Several cells have the text of ${file}.`;
+      if (cell.model.getMetadata("editable") === false) return `${file} is read-only.`;
+      targets.push({ cell, text: text.trimEnd() });
+    }
+    await files();
+    for (const { cell, text } of targets)
+      if (sourceOf(cell) !== text) cell.model.sharedModel.setSource(text);
+    // Shift+Enter then runs the first of them.
+    const { content } = this.#panel;
+    const first = Math.min(...targets.map(({ cell }) => content.widgets.indexOf(cell)));
+    if (targets.length) {
+      content.activeCellIndex = first;
+      content.widgets[first].node.focus({ preventScroll: true });
+    }
+    return "";
+  }
+
+  /**
+   * Queues all steps or none, as "Run all" does: an error drops the rest. Returns why it could not.
+   * @type {(advice: py.Advice) => Promise<string>}
+   */
+  async run({ steps, restarts }) {
+    const cells = steps.map(({ file, text, is_gone }) =>
+      file && !is_gone ? this.#holding(file, [text])[0] : null,
+    );
+    const lost = steps.find((_, index) => cells[index] === undefined);
+    if (lost) return `The text of ${lost.file} has changed since it ran, so nothing was run.`;
+    const { sessionContext } = this.#panel;
+    if (restarts) await sessionContext.restartKernel();
+    const runs = [];
+    for (const [index, cell] of cells.entries()) {
+      // A cell that is queued again drops its first run, so that one must end first.
+      if (cell && cells.indexOf(cell) < index) await Promise.allSettled(runs);
+      runs.push(
+        cell
+          ? cell.constructor.execute(cell, sessionContext).catch(() => {})
+          : sessionContext.session.kernel.requestExecute({ code: steps[index].text }).done,
       );
-    const inOwnCell = holding([...known, text]).find(({ dom }) => own?.contains(dom));
-    const [found, another] = inOwnCell
-      ? [inOwnCell]
-      : holding(holding(known).length ? known : [text]);
-    if (!found) return `The text of ${file} has changed since it ran.`;
-    if (another) return `Several cells have the text of ${file}.`;
-    if (found.state.readOnly) return `${file} is read-only.`;
-    targets.push({ editor: found, insert: text.trimEnd() });
+    }
+    return "";
   }
-  for (const { editor, insert } of targets) {
-    const { doc } = editor.state;
-    if (doc.toString() !== insert)
-      editor.dispatch({ changes: { from: 0, to: doc.length, insert } });
+
+  /**
+   * Returns the code cells with one of these texts. The one that ran as `file` beats the others.
+   * @type {(file: string, texts: string[]) => any[]}
+   */
+  #holding(file, texts) {
+    /** @type {any[]} */
+    const cells = this.#panel.content.widgets;
+    const holding = cells.filter(
+      (cell) =>
+        cell.model.type === "code" && texts.some((one) => one.trim() === sourceOf(cell).trim()),
+    );
+    const best =
+      holding.find((cell) => `cell ${cell.model.executionCount}` === file) ??
+      holding.find((cell) => cell === this.#own);
+    return best ? [best] : holding;
   }
-  const first = editors.find((one) => targets.some(({ editor }) => editor === one));
-  first?.dom.closest(".jp-Cell").focus({ preventScroll: true });
-  return "";
 }
 
-/**
- * Returns a cell's CodeMirror view. The DOM of a long cell holds only the lines in sight.
- * @param {any} content
- */
-function editorOf(content) {
-  return content.cmTile?.root?.view ?? content.cmView?.view;
-}
+/** @type {(cell: any) => string} */
+const sourceOf = (cell) => cell.model.sharedModel.getSource();

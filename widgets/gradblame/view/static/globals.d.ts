@@ -24,8 +24,10 @@ type KernelMessage = { id: string; update?: string; heard?: true; error?: string
 interface Model {
   get(name: "opening"): string;
   send(message: object): void;
-  on(event: "msg:custom", listener: (message: KernelMessage) => void): void;
-  off(event: "msg:custom", listener: (message: KernelMessage) => void): void;
+  /** JupyterLab's has `kernel`. */
+  widget_manager?: { kernel?: unknown; get_model?(id: string): Promise<{ views: object }> };
+  on(event: "msg:custom" | "comm:close", listener: (message: KernelMessage) => void): void;
+  off(event: "msg:custom" | "comm:close", listener: (message: KernelMessage) => void): void;
 }
 
 /** Each module's name and text. assets.py defines it above loader.js. */

@@ -2,7 +2,8 @@
 
 const LATE_MS = 2500;
 export const WAITING = "Waiting for the kernel. It is busy with a cell, or it has stopped.";
-const GONE = "The kernel has stopped. Run the cells again to go on. The slider still works.";
+export const GONE = "The kernel has stopped. Run the cells again to go on. The slider still works.";
+const ENDINGS = ["restarting", "autorestarting", "terminating", "dead"];
 
 /**
  * @typedef {object} Pending
@@ -13,16 +14,23 @@ const GONE = "The kernel has stopped. Run the cells again to go on. The slider s
  */
 
 export class Kernel {
-  #model;
+  #isGone = false;
+  /** @type {any} JupyterLab's connection to the kernel */
+  #connection;
   /** @type {Map<string, Pending>} */
   #pending = new Map();
   /** @type {(update: py.JobUpdate) => void} */
   onUpdate = () => {};
+  onGone = () => {};
 
   /** @param {Model} model */
   constructor(model) {
-    this.#model = model;
+    this.model = model;
     model.on("msg:custom", this.#receive);
+    model.on("comm:close", this.#end);
+    this.#connection = model.widget_manager?.kernel;
+    this.#connection?.statusChanged?.connect(this.#onStatus);
+    this.#connection?.disposed?.connect(this.#end);
   }
 
   /**
@@ -38,10 +46,9 @@ export class Kernel {
       const timer = setTimeout(() => onDelay(true), LATE_MS);
       this.#pending.set(id, { resolve, reject, timer, onDelay });
       try {
-        this.#model.send({ id, name, arguments: args });
-      } catch {
-        this.#receive({ id, error: GONE });
-      }
+        if (!this.#isGone) return this.model.send({ id, name, arguments: args });
+      } catch {}
+      this.#end();
     });
   }
 
@@ -54,8 +61,21 @@ export class Kernel {
   }
 
   close() {
-    this.#model.off("msg:custom", this.#receive);
+    this.model.off("msg:custom", this.#receive);
+    this.model.off("comm:close", this.#end);
+    this.#connection?.statusChanged?.disconnect(this.#onStatus);
+    this.#connection?.disposed?.disconnect(this.#end);
   }
+
+  /** @type {(connection: unknown, status: string) => unknown} */
+  #onStatus = (_, status) => ENDINGS.includes(status) && this.#end();
+
+  /** The widget's own half in the kernel is gone for good, also if that kernel starts again. */
+  #end = () => {
+    if (!this.#isGone) this.onGone();
+    this.#isGone = true;
+    for (const id of [...this.#pending.keys()]) this.#receive({ id, error: GONE });
+  };
 
   /** @param {KernelMessage} message */
   #receive = (message) => {

@@ -44,8 +44,9 @@ export function renderOffline(parent, json) {
       edit: edit.texts,
       card: edit.card,
       drawable: false,
-      in_cells: false,
-      advice: [],
+      cells: {},
+      replaced: {},
+      files: [],
     };
     if (edit.is_drawn) state.graphs[graphKey(edit.texts, panel)] = { before: page, after: page };
   }

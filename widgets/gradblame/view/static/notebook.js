@@ -1,58 +1,117 @@
-// Takes the edit on show out of the widget: Use this, Restore the cell, and Copy.
+// Takes the edit on show out of the widget: Use this, Run the steps, Restore the cell, and Copy.
+/** @import { Kernel } from "./kernel.js" */
 /** @import { Store } from "./store.js" */
-import { replaceCells } from "./cells.js";
+import { Cells } from "./cells.js";
+import { messageOf, WAITING } from "./kernel.js";
 import { copy } from "./share.js";
-import { isEmpty } from "./state.js";
+import { isCell, isEmpty, same } from "./state.js";
 import { rememberReplacement, replacedBy } from "./storage.js";
+
+const LIST = new Intl.ListFormat("en");
+const NO_CELLS = "This front end does not let a widget edit cells.";
+const FROM_THE_TOP =
+  "The kernel has stopped or restarted, so run the notebook from its first cell.";
 
 export class NotebookLink {
   #store;
+  #kernel;
   #root;
   #offer;
+  /** @type {Cells | null} */
+  #cells = null;
   /** The cells that held a fix when they ran, with their texts from before that fix. */
   #faulty;
 
   /**
    * @param {Store} store
+   * @param {Kernel} kernel
    * @param {HTMLElement} root
    * @param {py.Offer} offer
    */
-  constructor(store, root, offer) {
+  constructor(store, kernel, root, offer) {
     this.#store = store;
+    this.#kernel = kernel;
     this.#root = root;
     this.#offer = offer;
     this.#faulty = replacedBy(offer.texts);
+    // The view has its parents only once it is in the page.
+    new ResizeObserver(async (_, observer) => {
+      if (!(await this.#link())) return;
+      observer.disconnect();
+      store.update({});
+    }).observe(root);
   }
 
   get canRestore() {
     return !isEmpty(this.#store.state.placed) || !isEmpty(this.#faulty);
   }
 
+  /** The steps that go with what is on show, where this front end can run them. */
+  get steps() {
+    const { edit, placed, advice, hasRunSteps, isKernelGone } = this.#store.state;
+    const steps = isEmpty(edit) && isEmpty(placed) && !hasRunSteps ? this.#offer.remedy : advice;
+    return (this.#cells && !isKernelGone && steps) || null;
+  }
+
   async use() {
-    const { edit, originals, placed } = this.#store.state;
-    const { in_cells, advice } = /** @type {py.TriedEdit} */ (this.#store.screen.trial);
-    const undone = Object.fromEntries(Object.keys(placed).map((file) => [file, originals[file]]));
-    const obstacle = in_cells
-      ? this.#write({ ...undone, ...edit })
-      : "The edit is in a file, not in a cell.";
-    if (obstacle) return this.#offerToPaste(edit, obstacle, advice);
-    for (const [file, text] of Object.entries(edit))
-      rememberReplacement(text, this.#faulty[file] ?? originals[file]);
+    const { edit, placed } = this.#store.state;
+    const { cells, files, replaced } = /** @type {py.TriedEdit} */ (this.#store.screen.trial);
     this.#store.update({
-      placed: edit,
-      message: [`The edit is now in ${namesOf(edit)}.`, ...advice].join(" "),
+      originals: { ...this.#store.state.originals, ...replaced },
+      advice: null,
     });
+    const inFiles = Object.fromEntries(files.map((file) => [file, edit[file]]));
+    const done = await this.#place({ ...this.#undoing(placed), ...cells }, edit, inFiles);
+    if (done === null) return;
+    const { originals } = this.#store.state;
+    if (!done) {
+      for (const [file, text] of Object.entries(cells))
+        rememberReplacement(text, this.#faulty[file] ?? originals[file]);
+      this.#store.update({ placed: { ...cells, ...inFiles } });
+    }
+    const shown = Object.keys(cells).map((file) => this.#cells?.nameOf(file, cells[file]) ?? file);
+    const first = done || `The edit is now in ${LIST.format([...shown, ...files])}.`;
+    /** @type {(then: string, advice?: py.Advice) => unknown} */
+    const say = (then, advice) =>
+      same(edit, this.#store.state.edit) &&
+      this.#store.update({ message: `${first} ${then}`, advice: (!done && advice) || null });
+    say("");
+    await this.#kernel
+      .ask("advice", { edit, notebook: this.#cells?.texts ?? null }, (late) =>
+        say(late ? WAITING : ""),
+      )
+      .then((advice) => say(advice.text, advice))
+      .catch((error) => say(this.#store.state.isKernelGone ? FROM_THE_TOP : messageOf(error)));
+  }
+
+  /** Runs the steps. Those after an edit are asked for again, since cells may have run meanwhile. */
+  async run() {
+    const { edit, advice } = this.#store.state;
+    const shown = /** @type {py.Advice} */ (this.steps);
+    const now = isEmpty(edit)
+      ? shown
+      : await this.#kernel
+          .ask("advice", { edit, notebook: this.#cells?.texts ?? null })
+          .catch(() => shown);
+    if (advice && now.text !== shown.text) {
+      const message = `The notebook has changed, and so have the steps. ${now.text}`;
+      return this.#store.update({ advice: now, message });
+    }
+    const obstacle = await this.#cells?.run(now);
+    const message = obstacle || "The steps were started. Each cell shows its own output.";
+    this.#store.update({ message, ...(!obstacle && { advice: null, hasRunSteps: true }) });
   }
 
   async restore() {
-    const { originals, placed } = this.#store.state;
-    const texts = isEmpty(placed)
-      ? this.#faulty
-      : Object.fromEntries(Object.keys(placed).map((file) => [file, originals[file]]));
-    const obstacle = this.#write(texts);
-    if (obstacle) return this.#offerToPaste(texts, obstacle, []);
-    const message = `The code from before the fix is back in ${namesOf(texts)}. Run it again.`;
-    this.#store.update({ placed: {}, message });
+    const { placed } = this.#store.state;
+    const files = Object.fromEntries(Object.entries(placed).filter(([file]) => !isCell(file)));
+    const texts = isEmpty(placed) ? this.#faulty : this.#undoing(placed);
+    const done = await this.#place(texts, {}, files);
+    if (done) this.#store.update({ message: done });
+    if (done !== "") return;
+    const names = namesOf({ ...texts, ...files });
+    const message = `The code from before the fix is back in ${names}. Run it again.`;
+    this.#store.update({ placed: {}, advice: null, message });
   }
 
   async copy() {
@@ -64,34 +123,56 @@ export class NotebookLink {
     });
   }
 
-  /** @param {Texts} texts */
-  #write(texts) {
+  async #link() {
+    const { model } = this.#kernel;
+    this.#cells ??= await Cells.around(model, this.#store.state.id, this.#root).catch(() => null);
+    return this.#cells;
+  }
+
+  /** @type {(placed: Texts) => Texts} */
+  #undoing(placed) {
+    const files = Object.keys(placed).filter(isCell);
+    return Object.fromEntries(files.map((file) => [file, this.#store.state.originals[file]]));
+  }
+
+  /**
+   * Puts texts into their cells, and has the kernel patch the files of `edit`. Returns "" if that is
+   * done, what to do by hand if the cells cannot take them, and null if a file cannot.
+   * @type {(texts: Texts, edit: Texts, files: Texts) => Promise<string | null>}
+   */
+  async #place(texts, edit, files) {
     const { originals, placed } = this.#store.state;
     const changes = Object.entries(texts).map(([file, text]) => {
       const known = [originals[file], placed[file], this.#faulty[file]].filter(Boolean);
       return { file, known, text };
     });
-    const obstacle = replaceCells(this.#root, changes);
-    // A cell above may have grown, and has its new height only after the editor's next frame.
-    requestAnimationFrame(() =>
-      requestAnimationFrame(() => this.#root.scrollIntoView({ block: "nearest" })),
-    );
-    return obstacle;
-  }
-
-  /** @type {(texts: Texts, obstacle: string, advice: string[]) => Promise<void>} */
-  async #offerToPaste(texts, obstacle, advice) {
-    const how = (await copy(joined(texts)))
-      ? "The new text is copied: paste it"
-      : "Copy the code by hand, and paste it";
-    this.#store.update({
-      message: [obstacle, `${how} over ${namesOf(texts)}.`, ...advice].join(" "),
-    });
+    const hasFiles = !Object.keys({ ...placed, ...files }).every(isCell);
+    /** @param {boolean} late */
+    const onDelay = (late) => this.#store.update({ message: late ? WAITING : "" });
+    const write = async () => hasFiles && this.#kernel.ask("write", { edit }, onDelay);
+    try {
+      const cells = await this.#link();
+      const obstacle = cells ? await cells.replace(changes, write) : changes.length ? NO_CELLS : "";
+      if (obstacle || !cells) await write();
+      // A cell above may have grown, and has its new height only after the editor's next frame.
+      requestAnimationFrame(() =>
+        requestAnimationFrame(() => this.#root.scrollIntoView({ block: "nearest" })),
+      );
+      if (!obstacle) return "";
+      const how = (await copy(joined(texts)))
+        ? "The new text is copied: paste it"
+        : "Copy the code by hand, and paste it";
+      const written = isEmpty(files) ? "" : ` Its part in ${namesOf(files)} is written.`;
+      return `${obstacle} ${how} over ${namesOf(texts)}.${written}`;
+    } catch (error) {
+      this.#store.update({ message: messageOf(error) });
+      return null;
+    }
   }
 }
 
 /** @param {Texts} texts */
-const namesOf = (texts) => new Intl.ListFormat("en").format(Object.keys(texts));
+const namesOf = (texts) => LIST.format(Object.keys(texts));
 
 /** @param {Texts} texts */
 function joined(texts) {

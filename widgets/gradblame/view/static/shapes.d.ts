@@ -1,5 +1,10 @@
 // Written by scripts/js_types.py, from the Python types. Do not edit.
 declare namespace py {
+  interface Advice {
+    text: string;
+    steps: Array<RerunStep>;
+    restarts: boolean;
+  }
   interface Bar {
     state: "none" | "not-finite" | "number" | "zero";
     text: string;
@@ -14,6 +19,8 @@ declare namespace py {
     find(args: { limits: Limits }): FixSearch;
     cancel(args: {  }): null;
     recall(args: {  }): Recalled;
+    write(args: { edit: Record<string, string> }): null;
+    advice(args: { edit: Record<string, string>; notebook: Array<string> | null }): Advice;
   }
   interface Details {
     sections: Array<Section>;
@@ -93,6 +100,7 @@ declare namespace py {
     findable: boolean;
     limits: Limits;
     notice: string;
+    remedy: Advice | null;
   }
   interface Opening {
     id: string;
@@ -124,6 +132,11 @@ declare namespace py {
   interface Recalled {
     trials: Array<TriedEdit>;
     search: FixSearch | null;
+  }
+  interface RerunStep {
+    file: string;
+    text: string;
+    is_gone: boolean;
   }
   interface SavedPage {
     page: Page;
@@ -181,8 +194,9 @@ declare namespace py {
     edit: Record<string, string>;
     card: VerdictCard;
     drawable: boolean;
-    in_cells: boolean;
-    advice: Array<string>;
+    cells: Record<string, string>;
+    replaced: Record<string, string>;
+    files: Array<string>;
   }
   interface VerdictCard {
     verdict: "changed" | "failing" | "masked" | "unchecked" | "verified";

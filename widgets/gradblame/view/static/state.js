@@ -13,7 +13,10 @@
  * @property {Texts[]} future what Redo goes on to
  * @property {Texts[]} typed the learner's own edits
  * @property {boolean} typing whether the next keystroke goes on with the last of `typed`
- * @property {Texts} placed what Use this has put into the notebook's cells
+ * @property {Texts} placed what Use this has put into the notebook's cells and into files
+ * @property {py.Advice | null} advice the steps after it, while that edit is on show
+ * @property {boolean} hasRunSteps
+ * @property {boolean} isKernelGone
  * @property {Record<string, py.TriedEdit>} trials by `keyOf`
  * @property {Record<string, py.EditGraphs | null>} graphs by `graphKey`; null if there are none
  * @property {boolean} before whether the learner has asked for the graph before the edit
@@ -45,6 +48,9 @@ export function initialState(id, page, offer) {
     typed: [],
     typing: false,
     placed: {},
+    advice: null,
+    hasRunSteps: false,
+    isKernelGone: false,
     trials: {},
     graphs: {},
     before: false,
@@ -76,6 +82,9 @@ export const same = (one, other) => keyOf(one) === keyOf(other);
 /** @param {Texts} edit */
 export const isEmpty = (edit) => !Object.keys(edit).length;
 
+/** @param {string} file */
+export const isCell = (file) => /^cell \d+$/.test(file);
+
 /**
  * Returns the verdict and the graph that go with the text on show.
  * @param {State} state
@@ -102,7 +111,7 @@ export function screenOf(state) {
 
 /** @typedef {ReturnType<typeof screenOf>} Screen */
 
-const NEW_TEXT = { typing: false, before: false, afterPanel: 0, message: "" };
+const NEW_TEXT = { typing: false, before: false, afterPanel: 0, message: "", advice: null };
 
 /** @type {(state: State, edit: Texts) => Partial<State>} */
 export function moveTo(state, edit) {

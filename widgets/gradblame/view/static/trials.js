@@ -2,7 +2,7 @@
 /** @import { Kernel } from "./kernel.js" */
 /** @import { Job, State } from "./state.js" */
 /** @import { Store } from "./store.js" */
-import { messageOf } from "./kernel.js";
+import { GONE, messageOf } from "./kernel.js";
 import { graphKey, isEmpty, keyOf, moveTo, same } from "./state.js";
 
 export class Trials {
@@ -25,6 +25,7 @@ export class Trials {
       if (job)
         store.update({ ...(search && this.#withSearch(search)), job: { ...job, running, line } });
     };
+    kernel.onGone = () => store.update({ isKernelGone: true, job: null, message: GONE });
     store.listen((_, { awaitsGraphs }) => awaitsGraphs && this.#loadGraphs());
   }
 
@@ -50,17 +51,13 @@ export class Trials {
 
   /** Runs the edit on show. */
   async apply() {
-    const { edit, panel, limits, trials, graphs } = this.#store.state;
+    const { edit, panel, limits } = this.#store.state;
     if (isEmpty(edit))
       return this.#store.update({ message: "Change the code first: click it and type." });
     /** @type {<T>(table: Record<string, T>) => Record<string, T>} */
     const without = (table) =>
       Object.fromEntries(Object.entries(table).filter(([key]) => !key.endsWith(keyOf(edit))));
-    this.#store.update({
-      ...moveTo(this.#store.state, edit),
-      trials: without(trials),
-      graphs: without(graphs),
-    });
+    this.#store.update(moveTo(this.#store.state, edit));
     await this.#run({ edit }, async (onDelay) => {
       const trial = await this.#kernel.ask("apply", { edit, limits }, onDelay);
       if (!trial) return () => ({ message: "Cancelled." });
@@ -69,7 +66,7 @@ export class Trials {
         : null;
       return (state) => ({
         trials: this.#withTrials([trial]),
-        graphs: { ...state.graphs, [graphKey(edit, panel)]: drawn },
+        graphs: { ...without(state.graphs), [graphKey(edit, panel)]: drawn },
       });
     });
   }
@@ -77,8 +74,8 @@ export class Trials {
   /** Searches for fixes, and then shows the best one, unless the learner has moved on. */
   async find() {
     const { edit, limits } = this.#store.state;
-    this.#store.update({ search: null });
     await this.#run({ edit: null }, async (onDelay) => {
+      this.#store.update({ search: null });
       const search = await this.#kernel.ask("find", { limits }, onDelay);
       const best = search.fixes.find((fix) => fix.trial?.card.recommended);
       return (state) => ({

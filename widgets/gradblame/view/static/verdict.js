@@ -3,7 +3,7 @@
 /** @import { Workbench } from "./workbench.js" */
 import { badge, button, changeDetector, fill, h, prose, showIf } from "./dom.js";
 import { WAITING } from "./kernel.js";
-import { same } from "./state.js";
+import { isCell, same } from "./state.js";
 
 const SAVED =
   "This browser keeps your edits, even when the kernel restarts. The notebook's cell has not changed.";
@@ -41,7 +41,16 @@ export class VerdictBox {
     class: "gb-use",
     title: "Put this edit into the notebook",
   });
-  #buttons = h("div.gb-actions", {}, this.#cancel, this.#limits, this.#restore, this.#use);
+  #run = button("Run the steps", () => this.#bench?.notebook.run(), { class: "gb-primary" });
+  #buttons = h(
+    "div.gb-actions",
+    {},
+    this.#cancel,
+    this.#limits,
+    this.#restore,
+    this.#use,
+    this.#run,
+  );
   #foot = h("div.gb-verdict-foot", {}, h("div", {}, this.#status, this.#running), this.#buttons);
   element = h("div.gb-verdict-box", {}, this.#progress, this.#body, this.#foot);
 
@@ -52,8 +61,11 @@ export class VerdictBox {
 
   /** @type {(state: State, screen: Screen) => void} */
   draw({ job, search, message, edit, placed }, screen) {
-    const card = screen.trial?.card;
+    const card = screen.isOnTrial ? undefined : screen.trial?.card;
     const status = job ? progressText(job, search, screen.isOnTrial) : message;
+    const steps = !job && this.#bench?.notebook.steps;
+    showIf(this.#run, steps);
+    this.#run.title = steps ? steps.text : "";
     if (this.#status.dataset.text !== status) fill(this.#status, prose(status));
     this.#status.dataset.text = status;
     this.#running.textContent = (!job?.unheard && job?.running) || "";
@@ -67,8 +79,12 @@ export class VerdictBox {
     this.#needs = needs;
     this.#limits.textContent = needs && GRANTS[needs];
     showIf(this.#use, this.#bench && card?.recommended);
-    this.#use.classList.toggle("gb-primary", !same(edit, placed));
+    const { cells = {}, files = [] } = screen.trial ?? {};
+    const inFiles = Object.fromEntries(files.map((file) => [file, edit[file]]));
+    this.#use.classList.toggle("gb-primary", !same({ ...cells, ...inFiles }, placed));
+    this.#use.textContent = files.length ? `Write to ${files.join(", ")}` : "Use this";
     showIf(this.#restore, this.#bench?.notebook.canRestore && !job);
+    this.#restore.textContent = `Restore the ${Object.keys(placed).every(isCell) ? "cell" : "file"}`;
     this.element.dataset.word = card?.objection ? "objected" : (card?.verdict ?? "unchecked");
     const waiting = screen.isOnTrial;
     if (

@@ -40,7 +40,7 @@ export class Workbench {
     this.#work = new SavedWork(store.state.id, offer);
     store.update(this.#work.load(store.state));
     this.trials = new Trials(store, kernel);
-    this.notebook = new NotebookLink(store, root, offer);
+    this.notebook = new NotebookLink(store, kernel, root, offer);
     this.#list = new EditList(
       offer,
       (edit) => this.#act(() => this.trials.choose(edit)),
