@@ -131,6 +131,8 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
             items = tuple(dict.items(value))
             yield from ((f"[{key!r}]", item) for key, item in items if type(key) in (str, int))
     elif not type(value).__module__.startswith(("gradblame", "IPython", "ipy", "_pytest")):
+        if any(type(vars(base).get("__dict__")) is property for base in type(value).__mro__):
+            return
         try:
             attributes = tuple(object.__getattribute__(value, "__dict__").items())
         except (AttributeError, TypeError):
