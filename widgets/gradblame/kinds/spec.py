@@ -36,6 +36,10 @@ class CauseSpec:
     """The loss of some steps has no gradient to bring back, so a right fix may skip them."""
     hides_write: bool = False
     """Autograd does not record the write, so the reference run lacks its derivative too."""
+    lacks_a_graph: bool = False
+    """The guilty line computes a gradient without a graph, and a right fix may give it one."""
+    draws_weights: bool = False
+    """Each forward pass draws new weights, so no later loss can be compared."""
     masked_if_unchanged: str = ""
     """Why an edit that trains exactly as the faulty program did is `masked`. Empty if it is not."""
     passes_tests: bool = False
@@ -81,6 +85,10 @@ class Judging:
     """The faulty program may have no gradient at all. A right fix is then `changed`."""
     adds_gradient: bool = False
     """A right fix brings gradient to `Finding.tensors`. An edit that does not is `masked`."""
+    withholds_gradient: bool = False
+    """Some steps of the faulty program apply no gradient, so a right fix may make more updates."""
+    reuses_values: bool = False
+    """The faulty program may reuse values from before an update. A right fix computes them anew."""
     adds_update: bool = False
     """A right fix makes something update `Finding.tensors`. An edit that does not is `masked`."""
     turns_non_finite: bool = False
@@ -88,7 +96,7 @@ class Judging:
     expects: DifferenceType | None = None
     """How a right fix differs from the reference. None: it does not."""
     expected_change: str = ""
-    """A sentence that says why."""
+    """A clause that says why."""
     masked_by: Callable[[Diagnosis], str] = lambda _edited: ""
     """Return a clause that says why an edit's run, which has no finding, is still wrong."""
 

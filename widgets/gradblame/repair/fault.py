@@ -17,8 +17,8 @@ from gradblame.model.variables import VariableTypes
 from gradblame.repair.cst.code import Code, Node
 from gradblame.repair.cst.def_use import Loop
 from gradblame.repair.cst.nodes import calls, is_no_grad_block
-from gradblame.repair.patterns.old_graph import GraphAges
 from gradblame.source import Program
+from gradblame.trial.judging.old_graph import GraphAges, writes_to_weights
 
 
 class Trail:
@@ -118,12 +118,8 @@ class Fault:
     @property
     def breaks_weights(self) -> bool:
         """Whether the guilty line changes weights: by an update, a copy or a moving average."""
-        if self.is_update:
-            return True
-        nodes = self.graph.nodes if self.graph else ()
-        owned = {one.output.storage for one in nodes if one.is_leaf and one.output} - {None}
-        writes = self.graph.writes if self.graph and self.blames("overwrite") else ()
-        return any(one.storage in owned and one.site == self.finding.blame for one in writes)
+        is_written = self.blames("overwrite") and writes_to_weights(self.finding, self.graph)
+        return self.is_update or is_written
 
     def crosses_iterations(self) -> bool:
         """Whether the graph was built before an update that an earlier iteration made."""

@@ -51,6 +51,9 @@ class Start(Struct, frozen=True):
 Varied = tuple[Start, ...] | Literal["scaled"]
 """The values to replace by others, or else: scale the gradient with which each backward starts."""
 
+Holds = Literal["", "weights", "draws"]
+"""Undo each update, or that and each use of the random generator. See NOTE [Held weights]."""
+
 
 class RunPlan(Struct, frozen=True):
     """How a worker runs the program. It does not say for how long: the judge decides that."""
@@ -67,6 +70,7 @@ class RunPlan(Struct, frozen=True):
     """Round each backward pass differently, to see how much that matters."""
     shares_weights: bool = False
     """Also pause after each backward call and each step. See NOTE [Same weights]."""
+    holds: Holds = ""
     guilty_lines: tuple[tuple[str, int], ...] = ()
     """For a reference: note the later reads of what these lines write."""
     later_reads: tuple[LaterRead, ...] = ()

@@ -73,6 +73,7 @@ class Judge:
         self.entropy = fresh if entropy is None else entropy
         self._outcomes: dict[bytes, Outcome] = {}
         self._recordings: dict[bytes, Recording] = {}
+        self._watched: dict[bytes, tuple[Finding, ...]] = {}
         self._running, self._detours = threading.Lock(), Detours()
         self._replay_notes: tuple[str, ...] = ()
 
@@ -141,9 +142,8 @@ class Judge:
         if objection := self._objection(control):
             return Judgement("unchecked", objection, notes=control.notes, needs=control.needs)
         after = replayed_like(after, self.before, control)
-        hearing = Hearing(
-            self.before, after, control, conditions, self._opener(control, conditions)
-        )
+        opener = self._opener(control, conditions)
+        hearing = Hearing(self.before, after, control, conditions, opener, self._watched)
         try:
             with ExitStack() as stack:
                 return hearing.verdict(self._reference(control, conditions, hearing.rule, stack))

@@ -137,6 +137,8 @@ class GradientTrace(Struct, omit_defaults=True):
     """How many backward calls had ended as each round after the fault began."""
     work: int = 0
     """A count of the computing since the fault. See NOTE [Length of a comparison]."""
+    spare: int = 0
+    """How many more nodes the program has made than its backward calls have reached."""
     last_finding_at: int | None = None
     """The backward call at which the watch last had one more finding."""
     lines: LineLog = field(default_factory=LineLog)

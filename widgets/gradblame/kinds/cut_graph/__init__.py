@@ -24,10 +24,9 @@ KIND = KindSpec(
         keeps_checkpoints=True,
         may_lack_reference=True,
         adds_gradient=True,
+        withholds_gradient=True,
         expects="path",
-        expected_change=(
-            "That is expected of a mended cut: the unedited program never had that gradient."
-        ),
+        expected_change="each loss is the same, and the unedited program never had that gradient",
     ),
     repairing=Repairing(
         families=(

@@ -20,10 +20,10 @@ KIND = KindSpec(
     rule=FreedGraphRule,
     collector=f"{__name__}.collector:FreedGraphCollector",
     messages=("Trying to backward through the graph a second time",),
-    causes=dict.fromkeys(("backward", "grad"), CauseSpec()),
+    causes={"backward": CauseSpec(), "grad": CauseSpec(lacks_a_graph=True)},
     raised_clause="backward needs a part of the graph that was already freed",
     drawing=Drawing("frees the graph", broken_state="freed", blame_stop="freed"),
-    judging=Judging(masked_by=_reuses_old_graph),
+    judging=Judging(reuses_values=True, masked_by=_reuses_old_graph),
     repairing=Repairing(
         families=(
             "make-leaf",

@@ -150,7 +150,8 @@ KIND = KindSpec(
         outcome_phase="step",
     ),
     judging=Judging(
+        withholds_gradient=True,
         expects="path",
-        expected_change="That is expected: the unedited program threw that gradient away.",
+        expected_change="the unedited program threw that gradient away",
     ),
 )

@@ -30,7 +30,7 @@ KIND = KindSpec(
     ),
     judging=Judging(
         expects="path",
-        expected_change="That is expected: the unedited program applied the stray gradient too.",
+        expected_change="the unedited program applied the stray gradient too",
     ),
     repairing=Repairing(
         families=("zero-grad", "detach", "freeze", "restrict-inputs"),

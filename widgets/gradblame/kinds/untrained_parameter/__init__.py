@@ -12,7 +12,9 @@ KIND = KindSpec(
         "unregistered": CauseSpec("Its module's `parameters()` does not list it."),
         "left-out": CauseSpec("It was not given to the optimizer."),
         "made-later": CauseSpec("It was made after the optimizer."),
-        "made-in-forward": CauseSpec("Each forward pass makes it again, with random values."),
+        "made-in-forward": CauseSpec(
+            "Each forward pass makes it again, with random values.", draws_weights=True
+        ),
         "idle-optimizer": CauseSpec("Its optimizer never steps."),
         "replaced": CauseSpec("The optimizer holds other parameters than the loss uses."),
     },
@@ -27,7 +29,7 @@ KIND = KindSpec(
     judging=Judging(
         adds_update=True,
         expects="update",
-        expected_change="That is expected: the unedited program never updated that parameter.",
+        expected_change="the unedited program never updated that parameter",
     ),
     repairing=Repairing(("make-leaf", "register", "hand-over", "add-step")),
 )

@@ -1,4 +1,4 @@
-"""Plain data: what the rules of a verdict read."""
+"""Holds what the rules of a verdict read."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gradblame.trial.outcome import Outcome
 
 @dataclass(frozen=True)
 class Case:
-    """All that was measured about one edit. The rules make no run of their own."""
+    """All that was measured about one edit."""
 
     policy: Policy
     reference: Reference
@@ -22,7 +22,6 @@ class Case:
     after: Program
     coverage: Coverage
     evidence: Evidence
-    from_same_weights: Evidence | None = None
     repeats: bool = True
     """False if a second run of the unedited program differs from the first."""
     has_dropped_write: bool = False

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from gradblame.model.judgement import Difference
 from gradblame.text import count
@@ -87,8 +88,8 @@ class Evidence:
     def is_structural(self) -> bool:
         """Whether the first difference is of a sort that no rounding can cause."""
         first = self.differences[0] if self.differences else None
-        if self.setting or self.scheduler_lag() or first is None:
-            return bool(self.setting or self.scheduler_lag())
+        if self.changes_the_rule() or first is None:
+            return self.changes_the_rule()
         is_first_step = first.first == 0 and first.quantity == "gradient"
         return bool(first.new or first.lost or first.quantity == "weights" or is_first_step)
 
@@ -120,21 +121,25 @@ class Evidence:
             return Difference("steps", names)
         if first.quantity == "update" or (first.new and self._had_gradient()):
             return Difference("update", names)
-        if self._first_passes():
+        pair = self._first_passes()
+        if pair and not (first.counts and pair[0].at_step < pair[1].at_step):  # a step was added
             return Difference("path", names)
         return Difference("steps" if first.counts else "forward", names)
 
+    def changes_the_rule(self) -> bool:
+        """Whether an optimizer or a scheduler has other settings, or the scheduler lags."""
+        return bool(self.setting or self.scheduler_lag())
+
     def further_differences(self) -> tuple[Difference, ...]:
         """Return the differences that the first one does not explain."""
-        has_other_rule = self.setting or self.scheduler_lag()
-        if has_other_rule and self.difference().type != "update":
+        if self.changes_the_rule() and self.difference().type != "update":
             return (Difference("update", (self.setting.network,) if self.setting else ()),)
         return ()
 
     def updates_follow_gradients(self) -> bool:
         """Whether the settings are the same, and each update differs only once its gradient has."""
         gradients = {one.network: one for one in self.of("gradient")}
-        return not (self.setting or self.scheduler_lag()) and all(
+        return not self.changes_the_rule() and all(
             one.new or one.lost or one.network in gradients or not self._has_gradient(one.network)
             for one in self.of("update")
         )
@@ -142,18 +147,41 @@ class Evidence:
     def _has_gradient(self, network: str) -> bool:
         return any(one.network == network and one.quantity == "gradient" for one in self.results)
 
-    def has_first_loss(self) -> bool:
-        """Whether both runs begin with the same finite loss."""
-        return any(
-            wanted.loss is not None and math.isfinite(wanted.loss) and self._has_loss(wanted)
-            for wanted in self.reference.passes[:1]
+    def has_finite_loss(self) -> bool:
+        return any(map(_has_finite_loss, self.reference.passes))
+
+    def has_every_loss(self, share: float = 0.0) -> bool:
+        """Whether each loss of the reference is one of the edit's, to within that share."""
+        found = self.edit.passes
+        return all(
+            any(self._is_same_loss(one, other, share) for other in chain(found[at:], found[:at]))
+            for at, one in enumerate(self.reference.passes[: self.calls])
         )
 
-    def has_every_loss(self) -> bool:
-        """Whether each backward call of the reference has one with the same loss in the edit."""
-        found = iter(self.edit.passes)
-        wanted = self.reference.passes[: self.calls]
-        return all(any(self._is_same_loss(one, other) for other in found) for one in wanted)
+    def has_loss_at(self, call: int, share: float) -> bool:
+        """Whether the edit has that call's loss at the same call, if it is finite."""
+        pairs = zip(self.reference.passes[call:][:1], self.edit.passes[call:], strict=False)
+        return all(self._is_same_loss(wanted, found, share) for wanted, found in pairs)
+
+    def has_as_many_calls(self) -> bool:
+        is_whole = self.reference.finished and self.edit.finished
+        return not is_whole or len(self.reference.passes) == len(self.edit.passes)
+
+    def leaves_out_old_graph(self, fault: int) -> bool:
+        """Whether the edit's graphs are as large as the reference's until the fault, then smaller."""
+        ours, theirs = ([p.nodes for p in one.passes] for one in (self.reference, self.edit))
+        is_smaller = len(ours) > fault < len(theirs) and theirs[fault] < ours[fault]
+        return is_smaller and ours[:fault] == theirs[:fault] and self.has_as_many_calls()
+
+    def shows_a_write(self) -> bool:
+        """Whether the edit reaches the same loss with fewer writes that autograd does not see."""
+        pair = self._first_passes()
+        return bool(pair and pair[1].hidden_writes < pair[0].hidden_writes)
+
+    def adds_a_path(self) -> bool:
+        """Whether the edit reaches the same loss with a larger graph."""
+        pair = self._first_passes()
+        return bool(pair and pair[1].nodes > pair[0].nodes)
 
     def hides_a_write(self) -> bool:
         """Whether the edit reaches the same loss with more writes that autograd does not see."""
@@ -319,12 +347,12 @@ class Evidence:
     def _has_loss(self, wanted: Pass, since: int = 0) -> bool:
         return any(self._is_same_loss(wanted, found) for found in self.edit.passes[since:])
 
-    def _is_same_loss(self, wanted: Pass, found: Pass) -> bool:
-        if wanted.loss is None or not math.isfinite(wanted.loss):
+    def _is_same_loss(self, wanted: Pass, found: Pass, share: float = 0.0) -> bool:
+        if wanted.loss is None or not _has_finite_loss(wanted):
             return True
-        share = max(2e-5, self.reference.autocast_eps)
+        rounding = max(2e-5, self.reference.autocast_eps)
         return found.loss is not None and math.isclose(
-            wanted.loss, found.loss, rel_tol=share, abs_tol=1e-7
+            wanted.loss, found.loss, rel_tol=rounding + share, abs_tol=1e-7 + share / 5
         )
 
     def _has_random_state(self, wanted: Pass) -> bool:
@@ -350,3 +378,7 @@ class Evidence:
                 f"{phrases.names([result.network])} no longer learns: no gradient is applied to it"
             )
         return phrases.lost(result) + (", and cannot learn" if self.reference.trains else "")
+
+
+def _has_finite_loss(call: Pass) -> bool:
+    return call.loss is not None and math.isfinite(call.loss)

@@ -9,6 +9,7 @@ from gradblame.trial.compare.tolerance import Spread
 from gradblame.trial.judging import phrases
 from gradblame.trial.judging.case import Case
 from gradblame.trial.judging.evidence import Evidence
+from gradblame.trial.judging.expectation import Expectation
 from gradblame.trial.outcome import Finished
 from gradblame.trial.trace import GradientTrace
 
@@ -25,7 +26,8 @@ def _scaled_in_place(trace: GradientTrace) -> list[str]:
 class Rules:
     """Each rule returns None if it does not apply."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, expectation: Expectation) -> None:
+        self._expectation = expectation
         self._case, self._policy, self._evidence = case, case.policy, case.evidence
         self._reference, self._edit, self._fault = case.reference, case.edit, case.policy.fault or 0
         self._gone = "The error is gone" if case.policy.raised else "It runs"
@@ -74,12 +76,33 @@ class Rules:
                 )
             if trace.checkpointed and any(history.kind == "buffer" for history in trace.histories):
                 notes.append("Buffers were not compared, since a checkpoint updates them twice.")
+        return (*notes, *self._notes_on_memory())
+
+    def _notes_on_memory(self) -> tuple[str, ...]:
+        """Say where a working edit keeps graphs alive, or builds some for nothing."""
+        before, after, diagnosis = self._reference.trace, self._edit.trace, self._edit.diagnosis
+        warnings = diagnosis.warnings if diagnosis and not diagnosis.findings else ()
+        notes = (
+            [f"The edited program has a warning: {phrases.faults(warnings)}."] if warnings else []
+        )
+        was_off = any(one.has_cause("no_grad") for one in self._policy.cuts)
+        if was_off and before.finished and after.finished and after.spare > max(before.spare, 0):
+            notes.append(
+                "The edit also builds graphs that no backward call uses, which costs memory. If "
+                "that is in an evaluation, put the evaluation under `torch.no_grad()`."
+            )
         return tuple(notes)
 
     def _masked(self, why: str) -> _Ruling:
         if isinstance(ending := self._edit.ending, Finished) and ending.exited:
             return "masked", f"The edited program calls `exit()` at {ending.exited}, and {why}."
         return "masked", f"{self._gone}, but {why}."
+
+    def _changed(self, reason: str, why: str, otherwise: str) -> _Ruling:
+        """End a reason with why its change is expected, or else with another sentence."""
+        self._is_expected = bool(why)
+        ending = f"That is expected: {why}." if why else otherwise
+        return "changed", f"{reason} {ending}".strip()
 
     def _damage(self) -> str:
         """Return a clause with the first difference, a gradient's if there is one."""
@@ -158,20 +181,32 @@ class Rules:
             return self._masked(lost)
         if self._fault and self._reference.trace.trains:
             return self._before_the_fault()
-        return "changed", (
-            f"{self._gone}, and {phrases.gain(gained.results)}. The unedited program has no "
-            "gradient to compare with, so check that this one is what you meant."
+        networks = (one.network for one in gained.results if one.quantity == "gradient")
+        self._differences = (Difference("path", tuple(networks)),)
+        why = self._expectation.without_reference()
+        return self._changed(
+            f"{self._gone}, and {phrases.gain(gained.results)}.",
+            why and f"{why}. There is no gradient to compare with",
+            "The unedited program has no gradient to compare with, and the edit may also change "
+            "what is computed. Check that it is what you meant.",
         )
 
     def _before_the_fault(self) -> _Ruling:
         """For a reference that trains until its fault, and cannot get past it."""
         early = Evidence(self._reference.trace, self._edit.trace, Spread(self._fault))
-        before = "the two programs agree"
+        self._differences, before = (Difference("steps"),), "the two programs agree"
         if differing := [one for one in early.differences if one.first is not None]:
             self._differences, before = (early.difference(),), phrases.difference(differing[0])
-        return "changed", (
-            f"{self._gone}. Before the fault, {before}. The unedited program stops there, "
-            "so check that the later steps are what you meant."
+        if self._policy.turns_non_finite:
+            is_right = not (differing or early.setting)
+            why = "the unedited program stops there" if is_right else ""
+        else:
+            may_differ = self._differences[0].type in self._policy.expected
+            why = self._expectation.without_reference() if may_differ or not differing else ""
+        return self._changed(
+            f"{self._gone}. Before the fault, {before}.",
+            why,
+            "The unedited program stops there, so check that the later steps are what you meant.",
         )
 
     def _lost_something(self) -> _Ruling | None:
@@ -190,7 +225,7 @@ class Rules:
         evidence, edit = self._evidence, self._edit.trace
         found = recoveries(self._reference.trace, edit) if self._policy.turns_non_finite else []
         if not found:
-            return None
+            return self._after_skipped_nan()
         if stopped := stopped_learning(self._reference.trace, edit):
             return self._masked(f"{phrases.names(stopped)} can no longer learn")
         for each in found:
@@ -205,12 +240,17 @@ class Rules:
         )
         reason = f"The fault is gone: {stays}." if edit.finished else sentence(f"so far, {stays}")
         if not (evidence.setting or any(one.first is not None for one in evidence.differences)):
-            self._is_expected = evidence.is_match or evidence.has_first_loss()
             if evidence.is_match:
-                return "changed", f"{reason} Before that, the two programs agree."
-            return (
-                "changed",
-                f"{reason} No earlier step can be compared, so check the new gradient.",
+                return self._changed(
+                    reason,
+                    self._expectation.of_a_later_nan(),
+                    "Before that, the two programs agree. But the loss of that step was finite, "
+                    "and is now another.",
+                )
+            return self._changed(
+                reason,
+                self._expectation.of_a_first_nan(),
+                "No earlier step can be compared, so check the new gradient.",
             )
         self._differences, before = (difference := evidence.difference(),), self._first_clause()
         is_slower = difference.type == "update" or not self._case.coverage.edits_the_fault
@@ -222,6 +262,22 @@ class Rules:
         if is_slower and not edit.finished:
             return "unchecked", f"{reason} Before that, {before}. So the NaN may only come later."
         return "changed", f"{reason} Before that, {before}."
+
+    def _after_skipped_nan(self) -> _Ruling | None:
+        """For a NaN that reaches no update, since its step is skipped, and does other harm."""
+        if not (self._policy.turns_non_finite and self._evidence.differs and self._case.repeats):
+            return None
+        early = Evidence(self._reference.trace, self._edit.trace, Spread(self._fault))
+        if early.setting or any(one.first is not None for one in early.of("gradient")):
+            return None
+        self._differences = (self._evidence.difference(),)
+        agree = "before the NaN, the two programs agree"
+        return self._changed(
+            "The fault is gone: the values that were NaN or infinite stay finite, and training "
+            "goes on with them.",
+            agree if any(one.quantity == "gradient" for one in early.results) else "",
+            "No earlier step can be compared, so check the new gradient.",
+        )
 
     def _not_comparable(self) -> _Ruling | None:
         evidence = self._evidence
@@ -264,9 +320,12 @@ class Rules:
             if evidence.differs:
                 return None
             self._differences = (Difference("steps"),)
-            return "changed", (
-                f"{self._gone}, and the other steps are as before. The loss that had no graph "
-                "still gives no gradient, so check that it is meant to be a constant."
+            is_constant = any(cause.is_skippable for cause in policy.causes)
+            return self._changed(
+                f"{self._gone}, and the other steps are as before.",
+                "the loss of that step is a constant, which has no gradient" * is_constant,
+                "The loss that had no graph still gives no gradient, so check that it is meant "
+                "to be a constant.",
             )
         if policy.untrained:
             tensors = [name for finding in policy.untrained for name in finding.tensors]
@@ -291,7 +350,7 @@ class Rules:
                 "autograd no longer sees a write, so the gradient that should pass through it is "
                 f"dropped: {self._first_clause()}"
             )
-        if self._policy.cuts and evidence.drops_a_path() and not self._policy.may_drop_paths:
+        if self._policy.cuts and evidence.drops_a_path() and not self._policy.carries_a_graph:
             return self._masked(
                 f"the same loss now has a smaller graph, so another path is cut: "
                 f"{self._first_clause()}"
@@ -304,10 +363,7 @@ class Rules:
             return None
         difference = evidence.difference()
         self._differences = (difference, *evidence.further_differences())
-        self._is_expected = self._is_as_expected(difference)
-        if self._is_expected:
-            why = policy.expected[difference.type]
-        elif evidence.draws_differently():
+        if evidence.draws_differently():
             why = "The edit draws random numbers differently, so the two runs cannot agree."
         elif not evidence.differences or (evidence.setting and difference.type == "update"):
             why = ""
@@ -323,24 +379,8 @@ class Rules:
         else:
             why = phrases.EXPLANATIONS[difference.type]
         lead = "The fault is gone" if self._has_passed_fault() else self._gone
-        return "changed", (
-            f"{lead}, but the computation has changed: {self._first_clause()}. {why}".strip()
-        )
-
-    def _is_as_expected(self, difference: Difference) -> bool:
-        """From the same weights, each loss must be the reference's, and so must the settings."""
-        same = self._case.from_same_weights
-        if (
-            same is None
-            or difference.type not in self._policy.expected
-            or len(self._differences) > 1
-        ):
-            return False
-        if any(one.counts and not self._policy.cuts for one in same.differences):
-            return False
-        if difference.type == "update" and not all(one.new for one in same.differences):
-            return False
-        return same.has_every_loss() and same.updates_follow_gradients()
+        reason = f"{lead}, but the computation has changed: {self._first_clause()}."
+        return self._changed(reason, self._expectation.of_a_difference(), why)
 
     def _first_clause(self) -> str:
         """Return a clause on the difference that `Evidence.difference` types."""

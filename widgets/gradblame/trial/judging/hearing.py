@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
-from msgspec import structs
+from msgspec import msgpack, structs
 
+from gradblame.model.finding import Finding
 from gradblame.model.judgement import Judgement
 from gradblame.source import Program
 from gradblame.trial.compare.tolerance import Spread, finite_part
-from gradblame.trial.job import RunPlan
+from gradblame.trial.job import Holds, RunPlan
 from gradblame.trial.judging.case import Case
 from gradblame.trial.judging.coverage import Coverage
 from gradblame.trial.judging.edited_lines import EditedLines, edited_lines, new_ignores
 from gradblame.trial.judging.evidence import Evidence
-from gradblame.trial.judging.lockstep import run_from_same_weights, run_together
+from gradblame.trial.judging.expectation import Expectation
+from gradblame.trial.judging.lockstep import run_again, run_from_same_weights, run_together
 from gradblame.trial.judging.policy import Policy
 from gradblame.trial.judging.reference import OpenRun, Reference
 from gradblame.trial.judging.stop_rule import GLANCE, StopRule, has_spent, round_after
@@ -38,7 +41,10 @@ class Hearing:
         control: Outcome,
         conditions: Conditions,
         open_unedited: OpenRun,
+        watched: dict[bytes, tuple[Finding, ...]],
     ) -> None:
+        """`watched` keeps what a watch of the reference found, for later edits."""
+        self._watched = watched
         self._after, self._control, self._conditions = after, control, conditions
         self._open_unedited, self._policy = open_unedited, Policy(control)
         sites = [label.site for finding in control.findings for label in finding.labels]
@@ -62,9 +68,11 @@ class Hearing:
         case = Case(self._policy, reference, edit, self._after, coverage, evidence)
         try:
             case = self._examined(case)
+            held, hidden = partial(self._held, case), partial(self._hidden_findings, reference)
+            expectation = Expectation(self._policy, self._lines, case.evidence, held, hidden)
+            judgement = weakened(decide(case, expectation), reference, edit)
         except _Unfinished as stop:
             return unchecked(stop.args[0], "In a second run, the program")
-        judgement = weakened(decide(case), reference, edit)
         if judgement.verdict in ("verified", "changed") and edit.trace.compiles:
             judgement = when_compiled(judgement, self._run_compiled(edit))
         error, failure = judgement.error or edit.error, judgement.failure or edit.failure
@@ -96,8 +104,6 @@ class Hearing:
             evidence = Evidence(reference.trace, case.edit.trace, reference.spread())
         if evidence.differs and evidence.was_rounded and not evidence.is_structural:
             return self._with_repeat_checked(case, self._from_same_weights(case, evidence.spread))
-        if evidence.differs and evidence.difference().type in policy.expected:
-            case = replace(case, from_same_weights=self._from_same_weights(case, evidence.spread))
         return self._with_repeat_checked(case, evidence)
 
     def _from_same_weights(self, case: Case, spread: Spread) -> Evidence:
@@ -117,17 +123,44 @@ class Hearing:
                 raise _Unfinished(outcome)
         return Evidence(outcomes[0].trace, outcomes[1].trace, spread, has_same_weights=True)
 
+    def _held(self, case: Case) -> Evidence | None:
+        """See NOTE [Held weights]."""
+        reference, edit = case.reference, case.edit.trace
+        reference.run.release()
+        pairs = zip(reference.trace.passes, edit.passes, strict=False)
+        reorders = any(ours.random_state != theirs.random_state for ours, theirs in pairs)
+        holds: Holds = "draws" if reorders else "weights"
+        plan = structs.replace(reference.plan, holds=holds, guilty_lines=())
+        with self._open_unedited(plan, True) as run:
+            run_again(run, reference.trace)
+            first = run.outcome()
+        plan = RunPlan("reference", self._policy.fault, holds=holds)
+        with Run(self._after, plan, self._conditions) as run:
+            run_again(run, edit)
+            second = run.outcome()
+        if second.stopped and second.stopped.reason == "cancelled":
+            raise _Unfinished(second)
+        if first.stopped or second.stopped:
+            return None
+        spread = Spread() if self._policy.turns_non_finite else case.evidence.spread
+        return Evidence(first.trace, second.trace, spread)
+
+    def _hidden_findings(self, reference: Reference) -> tuple[Finding, ...]:
+        plan = structs.replace(reference.plan, role="edit", guilty_lines=())
+        if (key := msgpack.encode((plan, len(reference.trace.passes)))) not in self._watched:
+            with self._open_unedited(plan, False) as run:
+                run_again(run, reference.trace)
+                self._watched[key] = tuple(run.outcome().findings)
+        return self._watched[key]
+
     def _with_repeat_checked(self, case: Case, evidence: Evidence) -> Case:
         """A difference is the edit's only if a second run of the unedited program lacks it."""
-        reference, shared = case.reference, case.from_same_weights
-        if evidence.has_same_weights:
-            shared = evidence
-        case = replace(case, evidence=evidence, from_same_weights=shared)
+        reference, case = case.reference, replace(case, evidence=evidence)
         if not (evidence.differs or evidence.lost_write()):
             return case
         calls = evidence.first_difference_at + 1
-        if shared:
-            return replace(case, repeats=_agree(reference.trace, shared.reference, calls))
+        if evidence.has_same_weights:
+            return replace(case, repeats=_agree(reference.trace, evidence.reference, calls))
         is_random = evidence.draws_differently()
         if not is_random and _agree(reference.trace, reference.twin(), calls):
             return case

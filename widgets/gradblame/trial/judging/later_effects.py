@@ -61,6 +61,36 @@ def acting_later(lines: EditedLines, before: LineLog, after: LineLog) -> Stateme
     return None
 
 
+def changes_a_formula(lines: EditedLines) -> bool:
+    """Whether the edit adds or drops an operator or a fraction, or drops another number."""
+    (old_operators, old), (new_operators, new) = _terms(lines.removed), _terms(lines.added)
+    is_new = any(isinstance(number, float) for number in new - old)
+    return old_operators != new_operators or bool(old - new) or is_new
+
+
+def adds_arithmetic(lines: EditedLines, anywhere: bool = False) -> bool:
+    """Whether the edit adds an operator or a fraction, outside the fault's lines or `anywhere`."""
+    at_fault = {one.hunk for one in (*lines.added, *lines.removed) if one.statement.at_fault}
+    added = (one for one in lines.added if anywhere or one.hunk not in at_fault)
+    (old_operators, old), (new_operators, new) = _terms(lines.removed), _terms(added)
+    is_new = any(isinstance(number, float) for number in new - old)
+    return bool(new_operators - old_operators) or is_new
+
+
+def _terms(statements: Iterable[Parsed]) -> tuple[Counter[type], set[float]]:
+    """Count the operators, and collect the numbers. A fix may need a 0 or a 1 of its own."""
+    operators, numbers = Counter[type](), set[float]()
+    for node in (node for one in statements for node in ast.walk(one.header)):
+        match node:
+            case ast.UnaryOp(operand=ast.Constant()):
+                pass
+            case ast.BinOp(op=op) | ast.AugAssign(op=op) | ast.UnaryOp(op=ast.USub() as op):
+                operators[type(op)] += 1
+            case ast.Constant(value=int() | float() as number) if number not in (0, 1):
+                numbers.add(number)
+    return operators, numbers
+
+
 def reader_of_lost_name(lines: EditedLines, after: LineLog) -> Statement | None:
     """Return a statement that has not run, and reads a name to which the edit no longer assigns."""
     unset = _names(lines.removed, ast.Store) - _names(lines.added, ast.Store)

@@ -63,8 +63,13 @@ def run_from_same_weights(
             values = reference.give(list(batch))
             edit.take({batch[index].index: data for index, data in values.items()})
             turns_taken |= {one.index: (one.turns, len(one.values)) for one in batch.values()}
-    while not _has_repeated(reference, earlier[0]):
-        reference.advance()
+    run_again(reference, earlier[0])
+
+
+def run_again(run: Run, earlier: GradientTrace) -> None:
+    """Advance a run as far as an earlier one got."""
+    while not _has_repeated(run, earlier):
+        run.advance()
 
 
 def _has_repeated(run: Run, earlier: GradientTrace) -> bool:

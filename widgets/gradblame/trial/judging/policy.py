@@ -6,6 +6,7 @@ from gradblame.kinds import spec_of
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.graph import VALUES_CHANGED
 from gradblame.model.judgement import DifferenceType
+from gradblame.trial.judging.old_graph import GraphAges, writes_to_weights
 from gradblame.trial.outcome import Outcome
 
 
@@ -30,12 +31,19 @@ class Policy:
         self.expected: dict[DifferenceType, str] = {
             kind.expects: kind.expected_change for _, kind in reversed(pairs) if kind.expects
         }
-        """Each type of difference that a right fix makes, with a sentence that says why."""
-        self.may_drop_paths = any(one.carrier for one in self.findings)
-        if self.may_drop_paths:
-            self.expected.setdefault(
-                "path", "That is expected where a graph is no longer carried into the next step."
-            )
+        """Each type of difference that a right fix makes, with a clause that says why."""
+        self.withholds_gradient = any(kind.withholds_gradient for kind in self._kinds)
+        self.lacks_a_graph = any(cause.lacks_a_graph for cause in self.causes)
+        self.draws_weights = any(cause.draws_weights for cause in self.causes)
+        graphs = control.diagnosis.graphs if control.diagnosis else ()
+        drawn = [(one, None if one.graph is None else graphs[one.graph]) for one in self.findings]
+        self.carries_a_graph = any(one.carrier for one in self.findings)
+        self.carries_a_target = any(GraphAges(*pair).old_part_is_a_target for pair in drawn)
+        self.may_use_old_weights = (
+            any(kind.reuses_values for kind in self._kinds)
+            or any(cause.is_weight_update for cause in self.causes)
+            or any(writes_to_weights(*pair) for pair in drawn)
+        )
         faults = [finding.after_backwards for finding in self.findings]
         if self.raised:
             faults.append(max(len(control.trace.passes) - 1, 0))

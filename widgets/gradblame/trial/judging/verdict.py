@@ -11,11 +11,12 @@ from msgspec import structs
 from gradblame.model.judgement import Judgement
 from gradblame.trial.judging import phrases
 from gradblame.trial.judging.case import Case
+from gradblame.trial.judging.expectation import Expectation
 from gradblame.trial.judging.gradient_rules import Rules
 from gradblame.trial.outcome import Outcome, Raised
 
 
-def decide(case: Case) -> Judgement:
+def decide(case: Case, expectation: Expectation) -> Judgement:
     """Return the verdict on an edit's run, with the comparisons behind it."""
     edit = case.edit
     if edit.stopped:  # rule 1
@@ -23,7 +24,7 @@ def decide(case: Case) -> Judgement:
     if edit.raised:  # rule 2
         inherited = _inherited_error(case, edit.raised)
         return inherited or Judgement("failing", _failure(case, edit.raised))
-    judgement = Rules(case).judgement()
+    judgement = Rules(case, expectation).judgement()
     if judgement.verdict in ("verified", "changed"):
         missed = phrases.missed_write(edit.trace.later_reads, case.after)
         judgement = structs.replace(judgement, reason=f"{judgement.reason} {missed}".strip())

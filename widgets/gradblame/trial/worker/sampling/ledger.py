@@ -206,15 +206,25 @@ class Ledger:
             if parameter.grad is not None:
                 entry.history.applied.append(self._sample(parameter.grad))
 
-    def stepped(self, optimizer: Optimizer) -> None:
+    def stepped(self, optimizer: Optimizer, undoes: bool = False) -> None:
         for parameter in parameters_of(optimizer):
             entry = self.track(parameter)
             # Only the optimizers of torch that keep statistics of each element count their steps.
             entry.history.is_rescaled = "step" in optimizer.state.get(parameter, ())
             if entry.value is not None and parameter.grad is not None:
-                self._note_update(parameter, entry, entry.value)
+                self._note_update(parameter, entry, entry.value, undoes)
             else:
                 self._count_turn(entry)
+
+    def undo_write(self, leaf: Tensor) -> None:
+        """Sample a write to a leaf that has had a gradient, and put its old value back."""
+        entry = self._live.get(leaf)
+        if entry and (entry.history.is_reached or entry.history.read) and entry.value is not None:
+            if entry.last_read:
+                entry.history.applied.append(entry.last_read)
+                entry.last_read = None
+            if entry.value.shape == leaf.shape:
+                self._note_update(leaf, entry, entry.value, undoes=True)
 
     def close(self, finished: bool) -> None:
         variables = self.networks.variables()
@@ -242,14 +252,19 @@ class Ledger:
             self._note_update(tensor, entry, entry.value)
         entry.last_read = None
 
-    def _note_update(self, tensor: Tensor, entry: LedgerEntry, old: Tensor) -> None:
+    def _note_update(
+        self, tensor: Tensor, entry: LedgerEntry, old: Tensor, undoes: bool = False
+    ) -> None:
         now = _dense(tensor)
         if old.shape != now.shape or old.dtype != now.dtype or old.device != now.device:
             old = entry.value = old.to(now)
         change = self._sample(now - old)
         if not math.isfinite(change.norm):
             change = self._sample(_finite(now) - _finite(old))
-        old.copy_(now)
+        if undoes:
+            now.data.copy_(old)  # `.data` keeps the version
+        else:
+            old.copy_(now)
         entry.history.updates.append(change)
         self._count_turn(entry)
 

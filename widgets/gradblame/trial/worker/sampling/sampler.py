@@ -8,6 +8,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from types import FrameType
 from typing import Any, Protocol
@@ -24,7 +25,7 @@ from gradblame.hooks.hub import current_phase
 from gradblame.hooks.listener import BackwardRequest, Listener, OpListener, Retry, SavedHook, Step
 from gradblame.hooks.op_table import Args, Kwargs, Op
 from gradblame.hooks.optimizers import parameters_of
-from gradblame.hooks.private import unobserved
+from gradblame.hooks.private import next_sequence, unobserved
 from gradblame.record import saved
 from gradblame.trial.job import RunPlan
 from gradblame.trial.trace import GradientTrace, Pass, Save
@@ -32,6 +33,7 @@ from gradblame.trial.worker import compiling
 from gradblame.trial.worker.line_tracer import tracer
 from gradblame.trial.worker.sampling.hidden_nans import HiddenNans
 from gradblame.trial.worker.sampling.hidden_writes import HiddenWrites
+from gradblame.trial.worker.sampling.holding import Holding
 from gradblame.trial.worker.sampling.later_reads import LaterReads
 from gradblame.trial.worker.sampling.ledger import Ledger, nodes_under
 from gradblame.trial.worker.sampling.reference_mode import ReferenceMode
@@ -79,8 +81,11 @@ class Sampler(Listener, OpListener):
         starts = () if plan.varied == "scaled" else plan.varied
         self._variation = Variation(starts, self.ledger.value_of) if starts else None
         self._mode = ReferenceMode(plan, self.ledger) if plan.lift else None
+        self._holding = Holding(plan.holds, self.ledger) if plan.holds else None
         self._reached: list[Tensor] = []
         self._autocast_eps = 0.0
+        self._first_node = self._last_node = next_sequence()
+        self._used_nodes = 0
 
     @property
     def is_past_fault(self) -> bool:
@@ -109,6 +114,7 @@ class Sampler(Listener, OpListener):
         self._sent_reads += len(new.later_reads)
         new.histories, new.steps = self.ledger.news(), self.ledger.steps
         new.work, new.last_finding_at = self._work, self._last_finding_at
+        new.spare = self._last_node - self._first_node - self._used_nodes
         new.lines, new.finished = tracer().news(finished), finished
         new.compiles, new.autocast_eps = compiling.was_asked_for, self._autocast_eps
         new.hidden_nan = self._nans.found if self._nans else ""
@@ -171,6 +177,7 @@ class Sampler(Listener, OpListener):
     ) -> Any:
         if self._in_plain_step:
             return result
+        self._last_node = first_node
         if self.rounds:
             with unobserved():
                 is_plain = type(result) is Tensor and not result.is_nested
@@ -186,6 +193,9 @@ class Sampler(Listener, OpListener):
         if self._variation and not current_phase().step_name:
             with self._noting():
                 self._variation.after_op(op, args, result)
+        if self._holding:
+            with self._noting():
+                self._holding.after_op(op, args, kwargs, result)
         if op.name in ("data", "detach"):
             self._writes.after_alias(args[0], result)
         return self._read_gradient(args[0], result, caller) if op.name == "grad" else result
@@ -197,6 +207,8 @@ class Sampler(Listener, OpListener):
         if by_program and not current_phase().step_name:
             with self._noting() as ledger:
                 ledger.read(owner)
+                if self._holding and gradient is not None:
+                    self._holding.expect_update([owner])
         return gradient
 
     def _follows_reads(self) -> bool:
@@ -205,7 +217,16 @@ class Sampler(Listener, OpListener):
         return (is_near or self._plan.role == "edit") and not current_phase().step_name
 
     def op_failed(self, error: RuntimeError, op: Op, args: Args, kwargs: Kwargs) -> Retry | None:
-        return self._mode.call if self._mode and self._mode.handles(error) else None
+        if not (self._mode and self._mode.handles(error)):
+            return None
+        return partial(self._retry, self._mode, op)
+
+    def _retry(self, mode: ReferenceMode, op: Op, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        result = mode.call(func, args, kwargs)
+        if self._holding:
+            with self._noting():
+                self._holding.after_op(op, args, kwargs, result)
+        return result
 
     def wrap_saved_hooks(self, pack: SavedHook, unpack: SavedHook) -> tuple[SavedHook, SavedHook]:
         return (self._mode.copying(pack) if self._mode else pack), unpack
@@ -258,7 +279,9 @@ class Sampler(Listener, OpListener):
     def _note_leaves(self, call: BackwardRequest, outermost: bool) -> int:
         """Return the size of the graph."""
         nodes = nodes_under(call.outputs)
-        leaves = [one for one in call.inputs if isinstance(one, Tensor)] or saved.leaves_in(nodes)
+        in_graph = saved.leaves_in(nodes)
+        self._used_nodes += len(nodes) - len(in_graph)
+        leaves = [one for one in call.inputs if isinstance(one, Tensor)] or in_graph
         for leaf in leaves:
             self.ledger.track(leaf)
         if outermost:
@@ -302,6 +325,8 @@ class Sampler(Listener, OpListener):
                 is_plain = isinstance(tensor, Tensor) and not private_reference.is_batched(gradient)
                 if is_plain and gradient is not None:
                     ledger.returned(tensor, gradient)
+                    if self._holding:
+                        self._holding.after_grad(tensor)
             if returned and self._new.passes and all(one is None for _, one in returned):
                 self._new.passes[-1] = replace(self._new.passes[-1], is_empty=True)
             self._reached = []
@@ -321,6 +346,8 @@ class Sampler(Listener, OpListener):
             ledger.look(due=parameters_of(step.optimizer))
             if not step.has_closure:  # some steps change the gradient as they go
                 ledger.applied(parameters_of(step.optimizer))
+            elif self._holding:
+                self._holding.expect_update(parameters_of(step.optimizer))
             for group, index in self._settings.of_groups(step.optimizer) if self._settings else ():
                 for parameter in group:
                     ledger.track(parameter).history.settings.append(index)
@@ -336,7 +363,7 @@ class Sampler(Listener, OpListener):
             with self._noting() as ledger:
                 if step.has_closure:
                     ledger.applied(parameters_of(step.optimizer))
-                ledger.stepped(step.optimizer)
+                ledger.stepped(step.optimizer, undoes=bool(self._holding))
                 if self._plan.shares_weights:
                     self._run.pause(is_before_backward=False)
 

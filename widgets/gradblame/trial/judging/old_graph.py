@@ -49,6 +49,13 @@ class GraphAges:
         return found
 
 
+def writes_to_weights(finding: Finding, graph: Graph | None) -> bool:
+    """Whether the guilty line writes to the memory of one of the graph's leaves."""
+    nodes, writes = (graph.nodes, graph.writes) if graph else ((), ())
+    owned = {one.output.storage for one in nodes if one.is_leaf and one.output} - {None}
+    return any(one.storage in owned and one.site == finding.blame for one in writes)
+
+
 def _is_elementwise(node: Node) -> bool:
     return node.op_stem in _ELEMENTWISE or node.op_stem.endswith(("Loss", "CrossEntropy"))
 
