@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     if interrupted:  # the numbers are not final, so nothing is picked or written
         terminal.say(others_text(fixes, None, terminal.ink, args.all))
         raise KeyboardInterrupt
-    if fixes.diagnosis is not None and not fixes.diagnosis.findings:
+    if fixes.diagnosis is not None and not (fixes.diagnosis.findings or fixes.candidates):
         terminal.say(fixes.summary)
         return Exit.OK
     return _offer(program, fixes, args, terminal)
@@ -129,7 +129,8 @@ def _offer(program: Program, fixes: Fixes, args: argparse.Namespace, terminal: T
             raise GradblameError(
                 f"There is no edit {args.pick}: the last is {len(fixes.candidates)}."
             )
-        return Exit.FAULT
+        only_warns = fixes.diagnosis is not None and not fixes.diagnosis.findings
+        return Exit.OK if only_warns else Exit.FAULT
     _check_unchanged(program, chosen, fixes)
     after = apply(program, chosen)
     terminal.say(others_text(fixes, chosen, terminal.ink, args.all) + "\n")

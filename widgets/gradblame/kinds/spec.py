@@ -110,7 +110,9 @@ class Repairing:
     blamed: Blamed = "expression"
     """What the guilty line is. A family that serves several kinds reads this."""
     wrong_edits: tuple[str, ...] = ()
-    """Common wrong edits, from repair/families/known_wrong.py, tried to show why they fail."""
+    """Common wrong edits, from repair/rows.py, tried to show why they fail."""
+    advice: Mapping[Cause, str] = field(default_factory=dict)
+    """Given if no edit works, where the fix is a decision about the model."""
 
 
 @dataclass(frozen=True)

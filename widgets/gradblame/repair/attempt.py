@@ -1,4 +1,4 @@
-"""A program with one or more proposals applied, and how such attempts rank."""
+"""A program with one or more proposals applied, and what its trial showed."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import math
 import re
 from dataclasses import dataclass
 
-from gradblame.model.judgement import Comparison, Judgement
+from gradblame.model.judgement import Judgement
 from gradblame.repair.cst.code import Code
 from gradblame.repair.cst.patches import patched
-from gradblame.repair.proposal import LOSES_THE_WRITE, NOT_MEANT_TO_CHANGE, Proposal
+from gradblame.repair.proposal import Proposal
 from gradblame.source import Program, python_of, restore_magics
 from gradblame.source.cell_names import is_cell
 from gradblame.source.diffs import line_changes
@@ -18,10 +18,11 @@ from gradblame.source.syntax import Function, Syntax
 
 TIDY = "tidy"
 """The family of the step that removes `retain_graph=True` from a fix."""
-_VERDICTS = ("verified", "changed", "unchecked", "masked", "failing")
 _TYPE_ERRORS = ("AttributeError", "TypeError", "NameError", "UnboundLocalError")
-_HIDDEN_WRITE_PENALTY = 2
-"""As much as one more line with one new word: equal gradients do not rule that mistake out."""
+_NOT_EXPECTED = (
+    "Its change is not the one that a right fix of this fault makes. Take it only if you mean "
+    "that change."
+)
 
 
 @dataclass(eq=False)
@@ -35,29 +36,15 @@ class EditAttempt:
     parent: EditAttempt | None
     """The attempt that this one goes on from."""
     size: int
-    cost: float
-    """The lower, the likelier to work, and the sooner it is tried."""
+    unlikelihood: tuple[int, int]
+    """Over its steps: the sum of the doubts, and of the proposals that came before each."""
     judgement: Judgement | None = None
-    overruled: str = ""
-    """Why it is wrong, as another attempt has shown."""
     later_fault: str = ""
     """Says what the program runs into long after the fault that this attempt fixes."""
 
     @property
     def steps(self) -> list[EditAttempt]:
         return [*(self.parent.steps if self.parent else ()), self]
-
-    @property
-    def weight(self) -> int:
-        """Its size, plus a penalty for each step that may hide a write from another name."""
-        return self.size + _HIDDEN_WRITE_PENALTY * sum(
-            one.proposal.if_changed == LOSES_THE_WRITE for one in self.steps
-        )
-
-    @property
-    def adds_lines(self) -> bool:
-        """Whether it adds or moves lines. Of two edits of one weight, that is the larger."""
-        return any("\n" in one.text for step in self.steps for one in step.proposal.patches)
 
     @property
     def doubt(self) -> int:
@@ -68,26 +55,23 @@ class EditAttempt:
         return self.judgement.verdict if self.judgement else "unchecked"
 
     @property
+    def standing(self) -> str:
+        if self.judgement is None:
+            return "untried"
+        return "expected" if self.judgement.is_expected else self.verdict
+
+    @property
+    def is_known_wrong(self) -> bool:
+        return bool(self.later_fault) or any(one.proposal.objection for one in self.steps)
+
+    @property
     def objection(self) -> str:
-        reasons = [
-            self.later_fault,
-            *(one.proposal.objection or one.overruled for one in self.steps),
-        ]
-        if self.verdict == "changed":
-            kept_first = self._first_gradients_kept() == len(self._gradients()) > 0
-            reasons += [
-                step.proposal.if_changed
-                for step in self.steps
-                if not (step.kept_gradients or (kept_first and step.proposal.keeps_first_update))
-            ]
-            if any(one.family != TIDY and not one.proposal.if_changed for one in self.steps):
-                reasons = [reason for reason in reasons if reason != NOT_MEANT_TO_CHANGE]
-        return next(filter(None, reasons), "")
+        reasons = [self.later_fault, *(one.proposal.objection for one in self.steps)]
+        return next(filter(None, reasons), _NOT_EXPECTED if self.standing == "changed" else "")
 
     @property
     def may_be_verified(self) -> bool:
-        """Whether each of its steps is meant to keep the computation."""
-        return all(step.proposal.if_changed for step in self.steps)
+        return all(step.proposal.keeps for step in self.steps)
 
     @property
     def is_ill_typed(self) -> bool:
@@ -97,7 +81,7 @@ class EditAttempt:
 
     @property
     def recommended(self) -> bool:
-        return self.verdict in ("verified", "changed") and not self.objection
+        return self.standing in ("verified", "expected") and not self.is_known_wrong
 
     @property
     def kept_gradients(self) -> bool:
@@ -106,26 +90,14 @@ class EditAttempt:
         matches = bool(comparisons) and all(one.outcome == "same" for one in comparisons)
         return matches and self.verdict != "changed"
 
-    def rank(self) -> tuple[float, ...]:
-        if not self.recommended:
-            wrong = bool(self.objection) or self.verdict != "unchecked"
-            return (2, wrong, _VERDICTS.index(self.verdict), self.cost, self.id)
-        if self.verdict == "verified":
-            return (0, self.weight, self.adds_lines, self.cost, self.id)
-        # No trial can choose between two changes, so the usual fix of the fault goes first.
-        return (1, self.doubt, -self._first_gradients_kept(), self.size, self.cost, self.id)
-
-    def _first_gradients_kept(self) -> int:
-        """Count the networks whose first gradient is as before. A right fix leaves that alone."""
+    @property
+    def first_gradients_kept(self) -> int:
+        """Count the networks whose first gradient is as before."""
         return sum(
             math.isclose(one.reference_norms[0], one.edit_norms[0], rel_tol=1e-5)
-            for one in self._gradients()
-            if one.reference_norms and one.edit_norms
+            for one in (self.judgement.comparisons if self.judgement else ())
+            if one.quantity == "gradient" and one.reference_norms and one.edit_norms
         )
-
-    def _gradients(self) -> list[Comparison]:
-        comparisons = self.judgement.comparisons if self.judgement else ()
-        return [one for one in comparisons if one.quantity == "gradient"]
 
 
 def edited(program: Program, code: Code, proposal: Proposal) -> Program | None:

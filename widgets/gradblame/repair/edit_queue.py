@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 
+import libcst as cst
 from msgspec import structs
 
 from gradblame.kinds import spec_of
@@ -12,12 +13,14 @@ from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.site import Site
 from gradblame.model.variables import VariableTypes
 from gradblame.repair.attempt import TIDY, EditAttempt, edited, ignores_an_argument, size_of
+from gradblame.repair.cst import patches
 from gradblame.repair.cst.code import Code
+from gradblame.repair.cst.nodes import called, dotted, keyword
 from gradblame.repair.families import proposals
-from gradblame.repair.families.updates.backward_options import without_retain_graph
 from gradblame.repair.fault import Fault
 from gradblame.repair.joint_edit import joint_edit
-from gradblame.repair.proposal import USUAL, Proposal
+from gradblame.repair.order import size, sort_key
+from gradblame.repair.proposal import UNLIKELY, USUAL, Proposal
 from gradblame.repair.unrun_lines import on_run_lines
 from gradblame.source import Program
 from gradblame.trial import LinesRun
@@ -27,15 +30,6 @@ _ids = itertools.count()
 MAX_STEPS = 8
 _MOST_TRIALS = {"": 60, "changed": 40, "verified": 20}
 """By the verdict of the best fix so far."""
-# An attempt's cost is its proposals' doubt, which counts in whole numbers, plus these.
-_COST_OF_A_FURTHER_STEP = 0.1
-"""Small, so that an edit that got further is continued before the next proposal is begun."""
-_COST_OF_A_NEW_KIND = 0.6
-"""For a step that fixes a kind of fault which the unedited program lacks: the edit may cause it."""
-_COST_OF_EACH_EARLIER_PROPOSAL = 0.25
-"""Keeps the families' order, and lets four misses weigh as much as one level of doubt."""
-_COST_MARGIN = 3
-"""Once a `changed` edit works, those that cost this much more are not tried."""
 _ADDED_WORDS = {
     "clone",
     "copy",
@@ -60,6 +54,7 @@ class EditQueue:
     ) -> None:
         self.program, self.diagnosis, self._types, self._ran = program, diagnosis, types, ran
         self.attempts: list[EditAttempt] = []
+        self._is_for_warning = spec_of(diagnosis.findings[0].kind).is_warning
         self._seen = {program}
         self._extend(None, diagnosis)
 
@@ -69,17 +64,15 @@ class EditQueue:
 
     @property
     def best(self) -> EditAttempt | None:
-        return min(
-            (one for one in self.listed() if one.recommended), key=EditAttempt.rank, default=None
-        )
+        return min((one for one in self.listed() if one.recommended), key=sort_key, default=None)
 
     def pending(self) -> list[EditAttempt]:
         """Return what is still worth a trial, likeliest first. Known wrong edits come last."""
         best, tried = self.best, self.tried
         room = max(_MOST_TRIALS[best.verdict if best else ""] - len(tried), 0)
-        untried = sorted((one for one in self.attempts if not one.judgement), key=_by_cost)
+        untried = sorted((one for one in self.attempts if not one.judgement), key=sort_key)
         tidying = [one for one in untried if one.parent and one.parent.recommended]
-        wrong = [one for one in untried if one.objection]
+        wrong = [one for one in untried if one.is_known_wrong]
         families = {one.family for one in tried if one.recommended}
         hopeful = [
             one
@@ -97,7 +90,7 @@ class EditQueue:
         if best is None:
             return hopeful
         # An edit that is meant to keep the computation may yet be verified.
-        return [one for one in hopeful if one.doubt - bool(one.proposal.if_changed) < best.doubt]
+        return [one for one in hopeful if one.doubt - one.proposal.keeps < best.doubt]
 
     def begin_with_joint_edit(self) -> None:
         """Put first an edit that mends all findings of one kind, each in the likeliest way."""
@@ -110,18 +103,22 @@ class EditQueue:
             for one in (first, *alike)
         ]
         joint = joint_edit(likeliest.proposal, faults[1:])
-        self._add(likeliest.family, joint, faults[0].code, None, likeliest.cost - 1)
+        self._add(likeliest.family, joint, faults[0].code, None, (likeliest.doubt, -1))
 
     def learn_from(self, attempt: EditAttempt) -> None:
         """After a trial, go on to the fault that it uncovered, or tidy up after a fix."""
         after = attempt.judgement.diagnosis if attempt.judgement else None
-        if attempt.recommended and attempt.verdict == "changed":
-            self._overrule_beside(attempt)
+        if after and attempt.judgement and not after.findings and self._is_for_warning:
+            kinds = [one.kind for one in after.warnings]
+            before = [one.kind for one in self.diagnosis.warnings]
+            kind = self.diagnosis.findings[0].kind
+            if kinds.count(kind) >= before.count(kind):
+                attempt.later_fault = f"The warning `{kind}` remains."
         if attempt is self.best and attempt.family != TIDY:
             blamed = spec_of(self.diagnosis.findings[0].kind).repairing.blamed
             if blamed in ("overwrite", "accumulation"):
                 code = Code(attempt.program, _own_files(self.diagnosis), self._types)
-                self._add(TIDY, without_retain_graph(code), code, attempt, attempt.cost)
+                self._add(TIDY, _without_retain_graph(code), code, attempt, attempt.unlikelihood)
         elif after and self._got_further(attempt) and len(attempt.steps) < MAX_STEPS:
             self._extend(attempt, after)
 
@@ -130,13 +127,9 @@ class EditQueue:
         fitting = [one for one in self.tried if not one.is_ill_typed]
         whole = [one for one in fitting if one.family != TIDY or _holds_up(one)]
         on_the_way = {step for one in whole if one.recommended for step in one.steps[:-1]}
-        return [one for one in whole if one not in on_the_way]
-
-    def _overrule_beside(self, fix: EditAttempt) -> None:
-        for step in (one for one in fix.steps if one.proposal.overrules):
-            for other in self.attempts:
-                if other.parent is step.parent and other.family != step.family:
-                    other.overruled = step.proposal.overrules
+        fixes = [_titles(one) for one in whole if one.recommended]
+        needless = [one for one in whole if any(fix < _titles(one) for fix in fixes)]
+        return [one for one in whole if one not in on_the_way and one not in needless]
 
     def _got_further(self, attempt: EditAttempt) -> bool:
         if attempt.proposal.objection or attempt.family == TIDY:
@@ -156,19 +149,20 @@ class EditQueue:
 
     def _extend(self, parent: EditAttempt | None, diagnosis: Diagnosis) -> None:
         fault = Fault(parent.program if parent else self.program, diagnosis, self._types)
-        cost = 0.0
-        if parent:
-            known = {finding.kind for finding in self.diagnosis.findings}
-            is_new = fault.finding.kind not in known
-            cost = parent.cost + (_COST_OF_A_NEW_KIND if is_new else _COST_OF_A_FURTHER_STEP)
-        for family, proposal in sorted(proposals(fault), key=lambda pair: pair[1].doubt):
-            if not (parent and proposal.objection):
-                cost += _COST_OF_EACH_EARLIER_PROPOSAL * self._add(
-                    family, proposal, fault.code, parent, cost + proposal.doubt
-                )
+        doubt, earlier = parent.unlikelihood if parent else (0, 0)
+        # A kind of fault that the unedited program lacks may be the earlier step's doing.
+        doubt += all(one.kind != fault.finding.kind for one in self.diagnosis.findings)
+        for family, one in sorted(proposals(fault), key=lambda pair: pair[1].doubt):
+            if not (parent and one.objection):
+                earlier += self._add(family, one, fault.code, parent, (doubt + one.doubt, earlier))
 
     def _add(
-        self, family: str, proposal: Proposal, code: Code, parent: EditAttempt | None, cost: float
+        self,
+        family: str,
+        proposal: Proposal,
+        code: Code,
+        parent: EditAttempt | None,
+        odds: tuple[int, int],
     ) -> bool:
         if self._ran is not None:
             proposal = on_run_lines(proposal, code, self.program, self._ran)
@@ -176,13 +170,27 @@ class EditQueue:
         if program is None or program in self._seen or ignores_an_argument(self.program, program):
             return False
         self._seen.add(program)
-        size = parent.size if parent and family == TIDY else size_of(self.program, program)
-        self.attempts.append(EditAttempt(next(_ids), family, proposal, program, parent, size, cost))
+        lines = parent.size if parent and family == TIDY else size_of(self.program, program)
+        self.attempts.append(
+            EditAttempt(next(_ids), family, proposal, program, parent, lines, odds)
+        )
         return True
 
 
-def _by_cost(attempt: EditAttempt) -> float:
-    return attempt.cost
+def _titles(attempt: EditAttempt) -> set[str]:
+    return {step.proposal.title for step in attempt.steps if step.family != TIDY}
+
+
+def _without_retain_graph(code: Code) -> Proposal:
+    """Remove `retain_graph=True` from a fixed program, where it only hid the fault."""
+    changes = [
+        patch
+        for call in code.everywhere(cst.Call)
+        if called(call) == "backward" and (flag := keyword(call, "retain_graph"))
+        if dotted(flag.value) == "True"
+        for patch in patches.drop_argument(code, call, flag)
+    ]
+    return Proposal("Remove `retain_graph`, which is no longer needed", changes)
 
 
 def _holds_up(tidy: EditAttempt) -> bool:
@@ -194,13 +202,10 @@ def _is_worth_it(attempt: EditAttempt, best: EditAttempt | None, families: set[s
     if best is None:
         return True
     if best.verdict != "verified":
-        return attempt.may_be_verified or attempt.cost < best.cost + _COST_MARGIN
+        return attempt.may_be_verified or attempt.unlikelihood[0] <= best.unlikelihood[0] + UNLIKELY
     is_notable = attempt.proposal.doubt <= USUAL or bool(attempt.proposal.difference)
     is_new = attempt.parent is None and attempt.family not in families
-    return (is_new and is_notable) or (attempt.weight, attempt.adds_lines) < (
-        best.weight,
-        best.adds_lines,
-    )
+    return (is_new and is_notable) or size(attempt) < size(best)
 
 
 def _wrote(attempt: EditAttempt, after: Diagnosis, site: Site | None) -> bool:

@@ -16,7 +16,8 @@ from gradblame.model.site import Site
 from gradblame.model.variables import VariableTypes
 from gradblame.repair.cst.code import Code, Node
 from gradblame.repair.cst.def_use import Loop
-from gradblame.repair.cst.nodes import calls, is_no_grad_block
+from gradblame.repair.cst.nodes import is_no_grad_block
+from gradblame.repair.cst.value_types import reads_a_gradient, steps
 from gradblame.source import Program
 from gradblame.trial.judging.old_graph import GraphAges, writes_to_weights
 
@@ -134,7 +135,18 @@ class Fault:
         if self.spec.cause(self.finding.cause).is_weight_update:
             return True
         written = self.code.statement(self.blame.node) if self.blame.node else None
-        return written is not None and ".grad" in self.code.text(written)
+        is_leaf = not self.blames("overwrite") or writes_to_weights(self.finding, self.graph)
+        return is_leaf and written is not None and reads_a_gradient(self.code, written)
+
+    def network_calls(self) -> list[Trail]:
+        """Return where the networks were run whose leaves the finding marks or names."""
+        nodes, marks = (self.graph.nodes, self.graph.marks) if self.graph else ((), ())
+        named = (
+            n for n in nodes if n.is_leaf and n.output and n.output.name in self.finding.tensors
+        )
+        leaves = {mark.node for mark in marks} | {node.id for node in named}
+        sites = [node.site for node in reversed(nodes) if leaves.intersection(node.inputs)]
+        return [Trail(self.code, site) for site in dict.fromkeys(sites) if site][:2]
 
 
 def updates_weights(code: Code, loop: Node, backward: Trail) -> bool:
@@ -142,9 +154,9 @@ def updates_weights(code: Code, loop: Node, backward: Trail) -> bool:
     inner = backward.statements[: backward.statements.index(loop)]
     scopes = {code.scope(one) for one in inner} - {code.scope(loop)}
     return any(
-        calls(code, region, "step")
+        steps(code, region)
         or any(is_no_grad_block(one) for one in code.find(region, cst.With))
-        or any(".grad" in code.text(one) for one in code.find(region, cst.AugAssign))
+        or reads_a_gradient(code, *code.find(region, cst.AugAssign))
         for region in (loop, *scopes)
     )
 

@@ -12,12 +12,14 @@ from gradblame.cancelling import CancelToken
 from gradblame.kinds import spec_of
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.errors import GradblameError
+from gradblame.model.finding import Finding
 from gradblame.model.fix import Candidate, Fixes
 from gradblame.model.variables import VariableTypes
 from gradblame.repair import summaries
 from gradblame.repair.attempt import TIDY, EditAttempt
 from gradblame.repair.edit_queue import MAX_STEPS, EditQueue
 from gradblame.repair.listing import candidate
+from gradblame.repair.order import sort_key
 from gradblame.source import Program
 from gradblame.trial import Judge, Outcome, Progress
 
@@ -61,6 +63,13 @@ def apply(program: Program, candidate: Candidate) -> Program:
     return program
 
 
+def _to_mend(diagnosis: Diagnosis | None) -> tuple[Finding, ...]:
+    """Return the findings, or else the warnings for which there are edits."""
+    warnings = diagnosis.warnings if diagnosis else ()
+    mendable = tuple(one for one in warnings if spec_of(one.kind).repairing.families)
+    return diagnosis.findings or mendable if diagnosis else ()
+
+
 class _Search:
     """One search: a queue of attempts for each part of the program that has faults."""
 
@@ -84,6 +93,7 @@ class _Search:
         self.queues: list[EditQueue] = []
         self.earlier: list[EditAttempt] = []
         """The best fix of each queue but the last."""
+        self.diagnosis: Diagnosis | None = None
         self.notes: list[str] = []
         self.latest = Fixes(None, summary=summaries.STARTING)
 
@@ -108,12 +118,15 @@ class _Search:
         types: VariableTypes = {}
         if diagnosis is None:
             control = self.judge.control(self.stop, self._show_progress)
-            if control.diagnosis is None or not control.findings:
+            has_work = control.findings or (control.is_clean and _to_mend(control.diagnosis))
+            if control.diagnosis is None or not has_work:
                 return self._without_finding(control)
             diagnosis, self.seconds_to_fault = control.diagnosis, control.seconds
             types = control.variables
-        elif not diagnosis.findings:
+        elif not _to_mend(diagnosis):
             return Fixes(diagnosis, summary=summaries.without_finding(diagnosis), done=True)
+        self.diagnosis = diagnosis
+        diagnosis = structs.replace(diagnosis, findings=_to_mend(diagnosis))
         self.notes += summaries.notes(self.program, diagnosis)
         if not trials:
             self.queues.append(EditQueue(self.program, diagnosis, types))
@@ -121,7 +134,8 @@ class _Search:
         self._add_queue(self.program, diagnosis, types)
         while self._try_all() and self._meets_later_fault():
             pass
-        return self._snapshot(self.stopped() or summaries.SLOW, done=True)
+        slow = summaries.SLOW if self.queues[-1].best else summaries.SLOW_WITHOUT_FIX
+        return self._snapshot(self.stopped() or slow, done=True)
 
     def _add_queue(self, program: Program, diagnosis: Diagnosis, types: VariableTypes) -> None:
         finding = diagnosis.findings[0]
@@ -200,15 +214,16 @@ class _Search:
     def _snapshot(self, why_untried: str, done: bool = False) -> Fixes:
         queue = self.queues[-1]
         pending = [one for one in queue.pending() if one.family != TIDY]
-        listed = sorted([*queue.listed(), *pending], key=EditAttempt.rank)
+        listed = sorted([*queue.listed(), *pending], key=sort_key)
         candidates = [candidate(self.program, self.earlier, one, why_untried) for one in listed]
         if self.earlier and queue.best is None:
             candidates.insert(0, candidate(self.program, self.earlier[:-1], self.earlier[-1], ""))
+        advice = summaries.advice(queue.diagnosis.findings[0]) if done and not queue.best else []
         return Fixes(
-            self.queues[0].diagnosis,
+            self.diagnosis,
             tuple(candidates),
             summaries.summary(candidates, why_untried),
-            (*summaries.other_meaning(listed), *self.notes),
+            (*summaries.other_meaning(listed), *advice, *self.notes),
             done=done,
             tried=len(candidates) - len(pending),
             planned=len(candidates),

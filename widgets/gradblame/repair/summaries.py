@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gradblame.kinds import spec_of
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.finding import Finding
 from gradblame.model.fix import Candidate
 from gradblame.repair.attempt import EditAttempt
+from gradblame.repair.families.old_graphs.make_leaf import constrained_weight
 from gradblame.repair.fault import Fault
 from gradblame.repair.patterns.writes import write_at
 from gradblame.source import Program
@@ -22,6 +24,7 @@ WAITING = "it is waiting for its turn"
 CANCELLED = "the search was cancelled"
 OUT_OF_TIME = "the time limit was reached"
 SLOW = "the program is slow, so the search ended once it had a fix"
+SLOW_WITHOUT_FIX = "the program is slow, and only edits that are known to be wrong were left"
 NO_TRIALS = "trials are turned off"
 
 
@@ -33,14 +36,12 @@ def summary(candidates: Sequence[Candidate], why_untried: str) -> str:
     if why_untried == WAITING:
         return f"Tried {tried} of {_edits(tried + untried)}…"
     best = next((one for one in candidates if one.recommended), None)
-    left = f" {_edits(untried)} not tried: {why_untried}." if untried else ""
+    left = f" {_edits_were(untried)} not tried: {why_untried}." if untried else ""
+    tally = f"{_edits_were(tried)} tried.{left}"
     if best and best.judgement.verdict == "verified":
-        return f"Found a fix that keeps the gradients, among {_edits(tried)} tried.{left}"
+        return f"Found a fix that keeps the gradients. {tally}"
     if best:
-        return (
-            f"Found a fix among {_edits(tried)} tried. It changes the computation, so check that "
-            f"the change is what you mean.{left}"
-        )
+        return f"Found a fix. It changes the training, as a fix of this fault must. {tally}"
     if not candidates:
         return "No fix found: gradblame knows no edit for these lines. The diagnosis shows where."
     if not tried:
@@ -51,12 +52,18 @@ def summary(candidates: Sequence[Candidate], why_untried: str) -> str:
     reasons = {one.judgement.reason for one in candidates if one.judgement.verdict == "unchecked"}
     if len(reasons) == 1 and all(one.judgement.verdict == "unchecked" for one in candidates):
         return f"No edit could be checked. {reasons.pop()}"
-    return f"No fix found among {_edits(tried)} tried.{left}"
+    return f"No fix found. {tally}"
+
+
+def advice(finding: Finding) -> list[str]:
+    """Say what to do where a fix needs a decision about the model, which no edit should make."""
+    spec = spec_of(finding.kind)
+    return list(filter(None, [spec.repairing.advice.get(finding.cause)]))
 
 
 def without_finding(diagnosis: Diagnosis | None) -> str:
     if diagnosis and diagnosis.warnings:
-        return "No edit is tried for a warning. Follow its advice if this is not what you meant."
+        return "There is no edit for this warning. Follow its advice if this is not what you meant."
     return "The program has no finding, so there is nothing to fix."
 
 
@@ -72,7 +79,7 @@ def ended_early(control: Outcome, why_stopped: str) -> str:
 
 def other_meaning(ranked: Sequence[EditAttempt]) -> list[str]:
     """Say how a `changed` edit differs from the best one, where that is `verified`."""
-    working = [one for one in ranked if one.recommended]
+    working = [one for one in ranked if not one.is_known_wrong]
     if not working or working[0].verdict != "verified":
         return []
     return [
@@ -104,10 +111,19 @@ def _edits(number: int) -> str:
     return count(number, "edit")
 
 
+def _edits_were(number: int) -> str:
+    return f"{_edits(number)} {'was' if number == 1 else 'were'}"
+
+
 def notes(program: Program, diagnosis: Diagnosis) -> tuple[str, ...]:
-    """Say why few edits are possible, where the guilty line cannot be edited."""
+    """Say why few edits are possible, where the guilty line cannot or should not be edited."""
     fault = Fault(program, diagnosis, {})
     site = fault.finding.blame
+    if constrained_weight(fault):
+        return (
+            "This weight is a function of a parameter, such as its `exp`. Keep the parameter "
+            "itself in the module, and compute the function in each forward pass.",
+        )
     if site is None:
         return ("The guilty line is unknown, so few edits could be derived.",)
     if fault.blame.node is None:

@@ -31,12 +31,17 @@ KIND = KindSpec(
     repairing=Repairing(
         families=(
             "create-graph",
-            "smooth-loss",
+            "library-setting",
             "in-place-update",
             "own-shard",
             "restore-path",
             "enable-grad",
+            "skip-constant",
         ),
         wrong_edits=("require-grad-on-loss",),
+        advice={
+            "discrete": "A discrete choice has no gradient, so the loss needs another design. "
+            "For a classifier, use `cross_entropy` on the scores, and not on their arg max."
+        },
     ),
 )

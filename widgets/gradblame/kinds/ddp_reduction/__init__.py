@@ -7,7 +7,7 @@ from typing import Literal
 
 from gradblame.kinds.base_rule import Found, Rule, labels
 from gradblame.kinds.naming import RERUN_WATCHED
-from gradblame.kinds.spec import CauseSpec, Drawing, Judging, KindSpec
+from gradblame.kinds.spec import CauseSpec, Drawing, Judging, KindSpec, Repairing
 from gradblame.model.events import BackwardEnded, Event
 from gradblame.model.finding import Cause, Finding
 from gradblame.model.site import Site
@@ -111,4 +111,5 @@ KIND = KindSpec(
     raised_clause="DistributedDataParallel does not get each gradient exactly once",
     drawing=Drawing("upsets the reduction", phase="forward"),
     judging=Judging(may_lack_reference=True),
+    repairing=Repairing(("library-setting", "find-unused")),
 )

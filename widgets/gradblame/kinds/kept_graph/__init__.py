@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal
 
 from gradblame.kinds.base_rule import Found, Rule, labels
-from gradblame.kinds.spec import CauseSpec, Drawing, KindSpec
+from gradblame.kinds.spec import CauseSpec, Drawing, KindSpec, Repairing
 from gradblame.model.events import Event
 from gradblame.model.finding import Finding
 from gradblame.model.site import Site
@@ -84,4 +84,5 @@ KIND = KindSpec(
     },
     silent_clause="old graphs stay alive",
     drawing=Drawing("keeps the graph alive", phase="backward", blame_stop="kept"),
+    repairing=Repairing(("drop-graph",)),
 )

@@ -9,7 +9,7 @@ from typing import Literal
 
 from gradblame.kinds.base_rule import Found, Rule, labels
 from gradblame.kinds.marked_graphs import marked
-from gradblame.kinds.spec import CauseSpec, Drawing, Judging, KindSpec
+from gradblame.kinds.spec import CauseSpec, Drawing, Judging, KindSpec, Repairing
 from gradblame.model.events import Stepped
 from gradblame.model.finding import Finding
 from gradblame.model.graph import Mark
@@ -154,4 +154,5 @@ KIND = KindSpec(
         expects="path",
         expected_change="the unedited program threw that gradient away",
     ),
+    repairing=Repairing(("keep-gradient",)),
 )

@@ -31,7 +31,6 @@ KIND = KindSpec(
     drawing=Drawing("overwrites", broken_state=VERSION_MOVED),
     repairing=Repairing(
         families=(
-            "spell-out",
             "inplace-flag",
             "out-of-place",
             "clone-saved",
@@ -48,5 +47,9 @@ KIND = KindSpec(
         ),
         blamed="overwrite",
         wrong_edits=("through-data", "retain-against-step"),
+        advice={
+            "internal": "PyTorch's own formula makes this write. Write the function out in "
+            "simpler operations, such as `exp` and `sum` for a softmax."
+        },
     ),
 )

@@ -31,5 +31,11 @@ KIND = KindSpec(
         expects="update",
         expected_change="the unedited program never updated that parameter",
     ),
-    repairing=Repairing(("make-leaf", "register", "hand-over", "add-step")),
+    repairing=Repairing(
+        ("make-leaf", "register", "hand-over", "add-step"),
+        advice={
+            "made-in-forward": "Make the layer in `__init__`. If its size is known only from the "
+            "input, pass that size in, or use a lazy layer such as `nn.LazyLinear`."
+        },
+    ),
 )

@@ -110,7 +110,19 @@ def insert_after(code: Code, node: Node, *lines: str) -> list[Patch]:
 
 def delete(code: Code, nodes: Sequence[Node]) -> list[Patch]:
     """Remove whole statements, or a decorator. Comments above them stay."""
+    if len(nodes) == 1 and isinstance(nodes[0], cst.BaseSmallStatement):
+        return _cut(code, nodes[0])
     return _remove(code, nodes, comments=False)
+
+
+def _cut(code: Code, small: Node) -> list[Patch]:
+    """Remove a statement that follows a colon or has semicolons."""
+    line = [code.place(one) for one in getattr(code.parent(small), "body", ())]
+    if len(line) == 1:
+        return replace(code, small, "pass")
+    at = line.index(code.place(small))
+    span = (line[0].start, line[1].start) if at == 0 else (line[at - 1].end, line[at].end)
+    return [Patch(line[at].file.name, *span, "")]
 
 
 def move(

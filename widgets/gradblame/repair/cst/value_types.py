@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import TypeGuard
 
 import libcst as cst
 
 from gradblame.model.variables import Sort, ValueType
 from gradblame.repair.cst import patches
 from gradblame.repair.cst.code import Code, Node
-from gradblame.repair.cst.nodes import Expr, dotted, is_literal
+from gradblame.repair.cst.nodes import Expr, calls, dotted, is_literal, positional, receiver
 from gradblame.repair.cst.patches import Patch
 
 _DISPLAYS: tuple[tuple[tuple[type[Node], ...], Sort], ...] = (
@@ -18,7 +19,6 @@ _DISPLAYS: tuple[tuple[tuple[type[Node], ...], Sort], ...] = (
     ((cst.Tuple,), "tuple"),
     ((cst.Lambda, cst.GeneratorExp, cst.Set, cst.SetComp, cst.Ellipsis), "other"),
 )
-CONTAINERS: tuple[Sort, ...] = ("tuple", "list", "dict")
 
 
 def types_of(code: Code, node: Node) -> set[ValueType]:
@@ -49,6 +49,29 @@ def is_a(code: Code, node: Node, *sorts: Sort) -> bool:
 def may_be(code: Code, node: Node, *sorts: Sort) -> bool:
     """Whether an expression was seen to be of one of these sorts, or was not seen."""
     return is_a(code, node, *sorts) or not types_of(code, node)
+
+
+def is_member(code: Code, node: Node, *names: str) -> TypeGuard[cst.Attribute]:
+    """Whether a node is a tensor's `.data` or `.grad`, and not another object's attribute."""
+    if not (isinstance(node, cst.Attribute) and node.attr.value in names):
+        return False
+    return dotted(node.value) != "self" and may_be(code, node.value, "tensor")
+
+
+def reads_a_gradient(code: Code, *nodes: Node) -> bool:
+    return any(is_member(code, one, "grad") for n in nodes for one in code.find(n, cst.Attribute))
+
+
+def steps(code: Code, node: Node) -> list[Expr]:
+    """Return the optimizers that are stepped in a node, by a gradient scaler too."""
+    found = []
+    for call in calls(code, node, "step"):
+        stepper, given = receiver(code, call), positional(call)
+        if given and is_a(code, given[0], "optimizer"):
+            found.append(given[0])
+        elif stepper and may_be(code, stepper, "optimizer"):
+            found.append(stepper)
+    return found
 
 
 def detached(text: str, types: Collection[ValueType], depth: int = 0) -> str | None:

@@ -24,8 +24,7 @@ from gradblame.repair.cst.nodes import (
     torch_name,
 )
 from gradblame.repair.cst.patches import Patch
-from gradblame.repair.cst.value_types import is_a, types_of
-from gradblame.repair.patterns.writes import is_data
+from gradblame.repair.cst.value_types import is_a, is_member, types_of
 from gradblame.repair.proposal import SECOND_CHOICE, UNLIKELY, USUAL
 
 _LEAVING = {"item", "numpy", "tolist", "float"}
@@ -62,7 +61,7 @@ def cuts_in(code: Code, statement: Node) -> list[CutInText]:
 
 
 def _link(code: Code, node: Expr) -> tuple[str, Expr | None]:
-    if isinstance(node, cst.Attribute) and is_data(node):
+    if is_member(code, node, "data"):
         return "data", node.value
     return called(node), receiver(code, node)
 
@@ -200,15 +199,5 @@ def _discrete(code: Code, node: Expr) -> Iterator[CutInText]:
         title = f"Let the gradient pass straight through {code.quote(holder)}"
         yield CutInText(node, "discrete", title, changes, option=2)
     title = f"Train on {code.quote(smooth)} itself, not on {code.quote(node)}"
-    yield CutInText(
-        node, "discrete", title, patches.keep_only(code, node, smooth), doubt=SECOND_CHOICE
-    )
-    if isinstance(node, cst.Call) and called(node) == "argmax":
-        dim = keyword(node, "dim")
-        last = [dim.value] if dim else [one for one in positional(node) if one is not smooth]
-        if last and code.text(last[0]) in ("1", "-1"):
-            scores, torch = atom_text(code, smooth), torch_name(code, node)
-            places = f"{torch}.arange({scores}.size(-1)).to({scores})"
-            changes = patches.replace(code, node, f"({scores}.softmax(-1) @ {places})")
-            title = f"Replace {code.quote(node)} by the expected index under a softmax"
-            yield CutInText(node, "discrete", title, changes, option=1, doubt=UNLIKELY)
+    changes = patches.keep_only(code, node, smooth)
+    yield CutInText(node, "discrete", title, changes, doubt=SECOND_CHOICE)

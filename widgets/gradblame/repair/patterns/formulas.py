@@ -18,7 +18,7 @@ from gradblame.repair.cst.nodes import (
     positional,
     receiver,
 )
-from gradblame.repair.cst.value_types import types_of
+from gradblame.repair.cst.value_types import may_be, types_of
 
 _OPERATORS: dict[type, str] = {
     cst.Add: "add",
@@ -77,6 +77,34 @@ def definition_of(code: Code, node: Node) -> Node:
     between = [one for one in body if start <= code.place(one).start < end]
     rebound = def_use.binds(code, *between) & def_use.reads(code, value)
     return node if rebound or dotted(node) in def_use.binds(code, *between[1:]) else value
+
+
+def operands_of(code: Code, node: Node) -> list[Expr]:
+    """What an op was given, as far as it could be a tensor."""
+    found: list[Expr] = []
+    if isinstance(node, cst.Assign | cst.Return | cst.Expr) and node.value:
+        return operands_of(code, node.value)
+    if isinstance(node, cst.Call):
+        subject = receiver(code, node)
+        if subject and dotted(subject) not in ("self", "ctx") and called(node) != "apply":
+            found.append(subject)
+        found += [arg.value for arg in node.args if not arg.star]
+    elif isinstance(node, cst.BinaryOperation):
+        found = [node.left, node.right]
+    elif isinstance(node, cst.AugAssign):
+        found = [node.value]
+    elif isinstance(node, cst.Subscript):
+        found = [one.slice.value for one in node.slice if isinstance(one.slice, cst.Index)]
+    if isinstance(node, cst.Assign | cst.AugAssign) or isinstance(
+        code.parent(node), cst.AssignTarget
+    ):
+        found += [one.value for one in code.find(node, cst.Index)]
+    flat = [e.value for one in found if isinstance(one, cst.Tuple | cst.List) for e in one.elements]
+    return [
+        one
+        for one in dict.fromkeys([*found, *flat])
+        if may_be(code, one, "tensor") and not is_library(code, one)
+    ]
 
 
 def number(node: Node) -> float | None:

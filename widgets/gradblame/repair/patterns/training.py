@@ -16,8 +16,12 @@ from gradblame.repair.cst.nodes import (
     qualified,
     receiver,
 )
-from gradblame.repair.cst.value_types import is_a, may_be, types_of
+from gradblame.repair.cst.value_types import reads_a_gradient, types_of
+from gradblame.repair.cst.value_types import steps as steps
 from gradblame.repair.fault import Trail
+
+WITHOUT_GRAPH = ("append", "detach", "item", "data", "shape", "size", "backward")
+"""What a use of a tensor can go on with, and not take its graph along."""
 
 
 def backward_call(trail: Trail) -> cst.Call | None:
@@ -65,21 +69,8 @@ def is_meant_as_a_leaf(code: Code, statement: Node) -> bool:
     block = def_use.small_statements(code, code.scope(statement))
     start = code.place(statement).start
     earlier = [one for one in block if code.place(one).end <= start]
-    reads = def_use.reads(code, statement)
-    reads |= def_use.reads(code, *def_use.feeding(code, earlier, reads))
-    return bool(new_leaf(code, statement)) or any(name.endswith(".grad") for name in reads)
-
-
-def steps(code: Code, node: Node) -> list[Expr]:
-    """Return the optimizers that are stepped in a node, by a gradient scaler too."""
-    found = []
-    for call in calls(code, node, "step"):
-        stepper, given = receiver(code, call), positional(call)
-        if given and is_a(code, given[0], "optimizer"):
-            found.append(given[0])
-        elif stepper and may_be(code, stepper, "optimizer"):
-            found.append(stepper)
-    return found
+    inputs = def_use.feeding(code, earlier, def_use.reads(code, statement))
+    return bool(new_leaf(code, statement)) or reads_a_gradient(code, statement, *inputs)
 
 
 def loss_arguments(code: Code, call: cst.Call) -> list[Expr]:
@@ -90,6 +81,10 @@ def loss_arguments(code: Code, call: cst.Call) -> list[Expr]:
     is_function = qualified(code, call.func).endswith(("_loss", "entropy", "_logits", "kl_div"))
     is_loss = is_function or any(name.endswith("Loss") for name in classes)
     return positional(call)[:2] if is_loss and len(positional(call)) > 1 else []
+
+
+def trains(code: Code, node: Node) -> bool:
+    return bool(calls(code, node, "backward") or steps(code, node))
 
 
 def step_after(code: Code, statement: Node) -> Node | None:
@@ -121,9 +116,8 @@ def start_of_update(code: Code, backward: Node) -> Node:
 
 
 def _only_clears(code: Code, statement: Node) -> bool:
-    return bool(calls(code, statement, "zero_grad")) and not (
-        calls(code, statement, "backward", "step") or def_use.binds(code, statement)
-    )
+    does_more = trains(code, statement) or def_use.binds(code, statement)
+    return bool(calls(code, statement, "zero_grad")) and not does_more
 
 
 def parameters_of(code: Code, optimizer: Expr) -> str:

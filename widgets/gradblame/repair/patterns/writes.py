@@ -20,6 +20,7 @@ from gradblame.repair.cst.nodes import (
     subject_of,
     unindexed,
 )
+from gradblame.repair.cst.value_types import is_member
 from gradblame.repair.fault import Trail
 
 
@@ -39,14 +40,10 @@ def is_in_place_call(node: Node | None) -> bool:
     return name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
 
 
-def is_data(node: Node) -> bool:
-    return isinstance(node, cst.Attribute) and node.attr.value == "data"
-
-
 def unviewed(code: Code, node: Expr) -> Expr:
     while True:
         node = unindexed(node)
-        if isinstance(node, cst.Attribute) and node.attr.value in ("data", "T", "mT"):
+        if is_member(code, node, "data", "T", "mT"):
             node = node.value
         elif (
             isinstance(node, cst.Call)
@@ -75,7 +72,9 @@ def as_write(code: Code, node: Node) -> WriteInText | None:
         target = node.target
     elif isinstance(node, cst.Assign):
         sides = [one for side in node.targets for one in targets(side.target)]
-        target = next((t for t in sides if isinstance(t, cst.Subscript) or is_data(t)), None)
+        target = next(
+            (t for t in sides if isinstance(t, cst.Subscript) or is_member(code, t, "data")), None
+        )
     elif not isinstance(node, cst.Call):
         return None
     elif out := keyword(node, "out"):

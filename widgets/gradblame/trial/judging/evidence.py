@@ -168,7 +168,7 @@ class Evidence:
         return not is_whole or len(self.reference.passes) == len(self.edit.passes)
 
     def leaves_out_old_graph(self, fault: int) -> bool:
-        """Whether the edit's graphs are as large as the reference's until the fault, then smaller."""
+        """Whether the edit's graphs are like the reference's until the fault, and then smaller."""
         ours, theirs = ([p.nodes for p in one.passes] for one in (self.reference, self.edit))
         is_smaller = len(ours) > fault < len(theirs) and theirs[fault] < ours[fault]
         return is_smaller and ours[:fault] == theirs[:fault] and self.has_as_many_calls()

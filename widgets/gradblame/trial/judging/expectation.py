@@ -2,9 +2,10 @@
 
 NOTE [Held weights]
 A right fix of some faults changes the first update, and after that every loss differs. So both
-programs run again, and each update is undone as soon as it has been sampled. Whatever still differs
-is then the edit's own doing. If the two programs draw random numbers in another order, the generator
-is also put back after each op, so that a forward pass which runs again gets the same noise.
+programs run again, and each update is undone as soon as it has been sampled. Whatever still
+differs is then the edit's own doing. If the two programs draw random numbers in another order, the
+generator is also put back after each op, so that a forward pass which runs again gets the same
+noise.
 """
 
 from __future__ import annotations

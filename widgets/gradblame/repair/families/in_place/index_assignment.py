@@ -13,7 +13,7 @@ from gradblame.repair.cst.patches import Patch
 from gradblame.repair.cst.value_types import may_be, types_of
 from gradblame.repair.fault import Fault
 from gradblame.repair.patterns.writes import write_at
-from gradblame.repair.proposal import NOT_MEANT_TO_CHANGE, SECOND_CHOICE, Proposal
+from gradblame.repair.proposal import SECOND_CHOICE, Proposal
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
@@ -38,7 +38,7 @@ def _where(
     value = value.replace(f"[{code.text(index.value)}]", "")
     text = f"{name} = {torch_name(code, node)}.where({code.text(index.value)}, {value}, {name})"
     title = f"Choose with `torch.where` instead of assigning to {code.quote(target)}"
-    yield Proposal(title, patches.replace(code, node, text), if_changed=NOT_MEANT_TO_CHANGE)
+    yield Proposal(title, patches.replace(code, node, text), keeps=True)
 
 
 def _is_mask(code: Code, index: Node) -> bool:
@@ -69,7 +69,7 @@ def _stack(code: Code, node: cst.Assign, target: cst.Subscript) -> Iterator[Prop
     changes += patches.insert_before(code, loop, f"{rows} = list({name}.unbind({dim}))")
     changes += patches.insert_after(code, loop, stacked)
     title = f"Collect the rows of `{name}` in a list, and stack them after the loop"
-    yield Proposal(title, changes, doubt=SECOND_CHOICE, if_changed=NOT_MEANT_TO_CHANGE)
+    yield Proposal(title, changes, doubt=SECOND_CHOICE, keeps=True)
 
 
 def _dimension(code: Code, subscript: cst.Subscript) -> int | None:

@@ -10,11 +10,11 @@ import libcst as cst
 from gradblame.repair.cst import def_use, patches
 from gradblame.repair.cst.code import Code, Node
 from gradblame.repair.cst.nodes import calls, dotted, keyword, receiver, torch_name
+from gradblame.repair.cst.value_types import reads_a_gradient
 from gradblame.repair.fault import Fault
 from gradblame.repair.patterns.writes import aliases, as_write, write_at
 from gradblame.repair.proposal import Proposal
 
-_DROPS_A_GRADIENT = "Under `no_grad`, the written value gets no gradient through this tensor."
 _ALTERS_THE_INPUT = (
     "This write is a part of the forward pass. Under `no_grad` it alters the caller's tensor, "
     "and is left out of its gradient."
@@ -43,7 +43,7 @@ def propose(fault: Fault) -> Iterator[Proposal]:
             what += " and the writes after it"
         title = f"Put {what} under `torch.no_grad()`"
         changes = patches.wrap(code, statements, header)
-        yield Proposal(title, changes, int(statements is not run), _DROPS_A_GRADIENT, objection)
+        yield Proposal(title, changes, int(statements is not run), True, objection=objection)
 
 
 def _is_in_forward_pass(fault: Fault) -> bool:
@@ -57,7 +57,7 @@ def _is_in_forward_pass(fault: Fault) -> bool:
     is_argument = isinstance(def_use.definition(code, name, write.node), cst.Param)
     caller = fault.blame.frames[1:2]
     result_is_used = not caller or not isinstance(code.parent(caller[0]), cst.Expr)
-    updates = any(dotted(one).endswith(".grad") for one in def_use.uses(code, function))
+    updates = reads_a_gradient(code, function)
     later = [
         code.small(use)
         for use in def_use.uses(code, function)

@@ -1,4 +1,4 @@
-"""Edits for a gradient that is read from `.grad`, or asked of `autograd.grad`, and is not there."""
+"""Edits for a gradient that is asked of `autograd.grad`, and is not there."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from gradblame.repair.fault import Fault
 from gradblame.repair.patterns import training
 from gradblame.repair.patterns.cuts import cuts_in
 from gradblame.repair.patterns.writes import argument_for, unviewed
-from gradblame.repair.proposal import SECOND_CHOICE, USUAL, Proposal
+from gradblame.repair.proposal import SECOND_CHOICE, Proposal
 
 _HIDES_THE_FAULT = (
     "The derivative is then zero because the output was not computed from this tensor, and not "
@@ -32,27 +32,7 @@ _HIDES_THE_FAULT = (
 )
 
 
-def retain_grad(fault: Fault) -> Iterator[Proposal]:
-    """Keep the gradient of a tensor that is no leaf."""
-    code, read = fault.code, fault.needed.node
-    made = code.small(fault.blame.node) if fault.blame.node else None
-    if fault.finding.cause != "non-leaf-read" or read is None:
-        return
-    # What was meant to be a leaf should become one.
-    doubt = SECOND_CHOICE if made and training.is_meant_as_a_leaf(code, made) else USUAL
-    start, scope = code.place(read).start, code.scope(read)
-    backwards = [one for one in calls(code, scope, "backward") if code.place(one).end <= start]
-    if isinstance(read, cst.Attribute) and backwards and code.scope(backwards[-1]) is scope:
-        line = f"{code.text(read.value)}.retain_grad()"
-        changes = patches.insert_before(code, backwards[-1], line)
-        yield Proposal(f"Call `{line}` before {code.quote(backwards[-1])}", changes, doubt)
-    for assign in (code.small(frame) for frame in fault.blame.frames):
-        if isinstance(assign, cst.Assign) and (name := dotted(assign.targets[0].target)):
-            changes = patches.insert_after(code, assign, f"{name}.retain_grad()")
-            yield Proposal(f"Call `{name}.retain_grad()` where it is made", changes, doubt)
-
-
-def grad_inputs(fault: Fault) -> Iterator[Proposal]:
+def propose(fault: Fault) -> Iterator[Proposal]:
     """Give `autograd.grad` inputs from which its output was computed."""
     code, call = fault.code, training.backward_call(fault.needed)
     if call is None or called(call) != "grad":
@@ -199,7 +179,8 @@ def _trainable_only(code: Code, weights: list[cst.Call]) -> Iterator[Proposal]:
     for call in calls(code, code.scope(listing), "parameters", "named_parameters"):
         if code.text(call.func).startswith(f"{code.text(listing.value)}."):
             item = one if called(call) == "parameters" else f"({label}, {one})"
-            changes += patches.surround(
-                code, call, f"[{item} for {item} in ", f" if {one}.requires_grad]"
-            )
+            text = f"[{item} for {item} in {code.text(call)} if {one}.requires_grad]"
+            outer = code.around(code.parent(call) or call, cst.Call)
+            is_listed = outer and dotted(outer.func) == "list" and positional(outer) == [call]
+            changes += patches.replace(code, outer if outer and is_listed else call, text)
     yield Proposal(f"Leave the frozen parameters of {code.quote(listing.value)} out", changes)

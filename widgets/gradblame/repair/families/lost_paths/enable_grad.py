@@ -10,8 +10,6 @@ import libcst as cst
 from gradblame.repair.cst import def_use, patches
 from gradblame.repair.cst.code import Code, Node
 from gradblame.repair.cst.nodes import (
-    calls,
-    dotted,
     is_no_grad_block,
     keyword,
     receiver,
@@ -24,16 +22,10 @@ from gradblame.repair.proposal import SECOND_CHOICE, UNLIKELY, USUAL, Proposal
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
-    code, node = fault.code, fault.blame.node
-    if node is None:
+    if (node := fault.blame.node) is None:
         return
     if fault.finding.cause == "frozen":
         yield from _unfreeze(fault, node)
-    for call in calls(code, node, "checkpoint", "checkpoint_sequential"):
-        flag = keyword(call, "use_reentrant")
-        if flag is None or dotted(flag.value) != "False":
-            changes = patches.set_argument(code, call, "use_reentrant", "False")
-            yield Proposal("Checkpoint with `use_reentrant=False`", changes)
     if not fault.finding.has_cause("no_grad", ""):
         return
     narrow = list(_only_where_needed(fault))

@@ -9,10 +9,11 @@ import libcst as cst
 from gradblame.repair.cst import patches
 from gradblame.repair.cst.code import Code, Node
 from gradblame.repair.cst.nodes import called
+from gradblame.repair.cst.value_types import is_member
 from gradblame.repair.fault import Fault
 from gradblame.repair.patterns.cuts import CutInText, cuts_in
 from gradblame.repair.patterns.tensor_path import stay_in_torch
-from gradblame.repair.patterns.writes import is_data, write_at
+from gradblame.repair.patterns.writes import write_at
 from gradblame.repair.proposal import SECOND_CHOICE, USUAL, Proposal
 
 _STRAIGHT_THROUGH = (
@@ -31,11 +32,12 @@ def propose(fault: Fault) -> Iterator[Proposal]:
     blamed = [cut for cut in cuts if cut.node is node or node in cut.parts]
     likely = blamed or [cut for cut in cuts if code.holds(node, cut.node)] or cuts
     for cut in likely[:3]:
-        yield from _undo(code, [cut])
         # As in `a.item() + b.item()`: with one restored, the other would be a silent fault.
         alike = [one for one in cuts if one.what == cut.what and one.option == cut.option]
+        is_one_fault = len(alike) > 1 and cut.leaves_torch  # a second `detach()` may be meant
+        yield from _undo(code, [cut], doubt=int(is_one_fault))
         if len(alike) > 1:
-            yield from _undo(code, alike, doubt=SECOND_CHOICE)
+            yield from _undo(code, alike, doubt=int(not is_one_fault))
 
 
 def _as_plain_attribute(code: Code, statement: Node) -> Iterator[Proposal]:
@@ -43,7 +45,7 @@ def _as_plain_attribute(code: Code, statement: Node) -> Iterator[Proposal]:
     write = write_at(code, statement)
     if write is None or not isinstance(write.tensor, cst.Attribute):
         return
-    if isinstance(write.node, cst.Assign) and is_data(write.target):
+    if isinstance(write.node, cst.Assign) and is_member(code, write.target, "data"):
         value = write.node.value
     elif isinstance(write.node, cst.Call) and called(write.node) == "copy_" and write.node.args:
         value = write.node.args[0].value

@@ -7,21 +7,20 @@ from collections.abc import Iterator
 import libcst as cst
 
 from gradblame.repair.cst import def_use, patches
-from gradblame.repair.cst.code import Code, Node
+from gradblame.repair.cst.code import Code
 from gradblame.repair.cst.nodes import (
     Expr,
     atom_text,
-    called,
     calls,
-    dotted,
     subject_of,
     torch_name,
 )
-from gradblame.repair.cst.value_types import may_be, types_of
+from gradblame.repair.cst.patches import Patch
+from gradblame.repair.cst.value_types import is_a, may_be, types_of
 from gradblame.repair.fault import Fault
-from gradblame.repair.patterns import training
 from gradblame.repair.patterns.formulas import Formula, definition_of, formula, number
-from gradblame.repair.proposal import PROGRAMS_OWN, SECOND_CHOICE, USUAL, Proposal
+from gradblame.repair.proposal import PROGRAMS_OWN, USUAL, Proposal
+from gradblame.text import listed
 
 _POSITIVE = ("sqrt", "rsqrt", "log", "log2", "log10", "pow", "lgamma", "xlogy")
 _WITHIN_ONE = ("acos", "asin", "atanh", "erfinv")
@@ -43,39 +42,68 @@ _HALF = {"tiny": "1e-4", "gap": "1e-2", "added": "1e-4", "most": "10"}
 
 def propose(fault: Fault) -> Iterator[Proposal]:
     code, node = fault.code, fault.blame.node
-    yield from _missing_labels(code)
     if node is None:
         return
     op = formula(code, node)
     if op.name == "norm" and op.operands:
         yield _norm_with_a_floor(code, op)
-    operand = next(iter(op.operands[op.name in _SECOND_OPERAND :]), None)
+    operand = _operand(op)
     if op.name not in (*_RANGES, *_NOT_ZERO) or operand is None:
         return
     if may_be(code, operand, "tensor"):
         yield from _in_the_other_branch(code, op, operand)
+    elif op.name not in _NOT_ZERO:
+        return
+    operands = [operand, *_like_operands(fault, op)]
+    names = listed(map(code.quote, operands), 3)
     # The constants of single precision round to 0, or to 1, in half precision.
     is_half = any("16" in one.dtype for one in types_of(code, operand))
     for doubt, sizes in enumerate([_HALF] if is_half else [_SINGLE, _HALF]):
         if op.name in _NOT_ZERO:
-            changes = patches.surround(code, operand, "(", f" + {sizes['added']})")
-            yield Proposal(f"Add {sizes['added']} to {code.quote(operand)}", changes, doubt)
-        elif may_be(code, operand, "tensor"):
-            yield _clamped(code, op, operand, _RANGES[op.name].format(**sizes), doubt)
+            added = f" + {sizes['added']})"
+            changes = [p for one in operands for p in patches.surround(code, one, "(", added)]
+            yield Proposal(f"Add {sizes['added']} to {names}", changes, doubt)
+        else:
+            bounds = _RANGES[op.name].format(**sizes)
+            changes = [p for one in operands for p in _clamped(code, op, one, bounds)]
+            yield Proposal(f"Give `{op.name}` {names} with `.clamp({bounds})`", changes, doubt)
 
 
-def _clamped(code: Code, op: Formula, operand: Expr, bounds: str, doubt: int) -> Proposal:
+def _operand(op: Formula) -> Expr | None:
+    return next(iter(op.operands[op.name in _SECOND_OPERAND :]), None)
+
+
+def _like_operands(fault: Fault, op: Formula) -> list[Expr]:
+    """Return the unguarded inputs of the same op in that statement. Other data would reach them."""
+    code, statement, found = fault.code, fault.code.small(op.node), []
+    made = fault.nodes_made_in(statement) if statement else []
+    for node in dict.fromkeys(filter(None, (code.node_at(one.site) for one in made))):
+        other = formula(code, node)
+        operand = _operand(other)
+        if other.name != op.name or not operand or code.small(node) is not statement:
+            continue
+        overlaps = code.holds(node, op.node) or code.holds(op.node, node)
+        is_alike = op.name != "pow" or number(other.operands[-1]) == number(op.operands[-1])
+        has_graph = any(one.requires_grad for one in types_of(code, operand))
+        is_computed = has_graph or bool(fault.nodes_made_in(operand, whole=True))
+        if is_alike and is_computed and not overlaps and not _is_guarded(code, operand):
+            found.append(operand)
+    return found
+
+
+def _is_guarded(code: Code, operand: Expr) -> bool:
+    inner = formula(code, operand)
+    is_offset = inner.name == "add" and not all(is_a(code, one, "tensor") for one in inner.operands)
+    return is_offset or inner.name in ("clamp", "clamp_min", "exp", "softplus")
+
+
+def _clamped(code: Code, op: Formula, operand: Expr, bounds: str) -> list[Patch]:
     """Clamp an operand. A clamp that is there already, to the very edge, is moved inside."""
     old = formula(code, operand)
     edges = {number(one) for one in code.find(old.node, cst.Integer, cst.Float)}
     if old.name == "clamp" and old.node is operand and op.name in _WITHIN_ONE and edges == {1}:
-        operand = old.operands[0]
-        changes = patches.replace(code, old.node, f"{atom_text(code, operand)}.clamp({bounds})")
-    else:
-        changes = patches.suffix(code, operand, f".clamp({bounds})")
-    return Proposal(
-        f"Give `{op.name}` the input {code.quote(operand)} with `.clamp({bounds})`", changes, doubt
-    )
+        return patches.replace(code, operand, f"{atom_text(code, old.operands[0])}.clamp({bounds})")
+    return patches.suffix(code, operand, f".clamp({bounds})")
 
 
 def _in_the_other_branch(code: Code, op: Formula, operand: Expr) -> Iterator[Proposal]:
@@ -84,6 +112,8 @@ def _in_the_other_branch(code: Code, op: Formula, operand: Expr) -> Iterator[Pro
     body = def_use.small_statements(code, code.scope(op.node))
     users = def_use.fed_by(code, body, [small] if small else [])
     names = def_use.binds(code, *users)
+    for call in (one for user in users for one in calls(code, user, "nan_to_num")):
+        yield from _masked_first(code, op, operand, call)
     for call in (one for user in users for one in calls(code, user, "where", "masked_fill")):
         condition, branches = _branches(code, call)
         for is_chosen, branch in zip((True, False), branches, strict=False):
@@ -101,6 +131,24 @@ def _in_the_other_branch(code: Code, op: Formula, operand: Expr) -> Iterator[Pro
             )
             yield Proposal(title, patches.surround(code, operand, before, after), PROGRAMS_OWN)
             return
+
+
+def _masked_first(code: Code, op: Formula, operand: Expr, scrub: cst.Call) -> Iterator[Proposal]:
+    """Choose by the op's input, where `nan_to_num` cleans its result too late for backward."""
+    cleaned, torch = subject_of(code, scrub), torch_name(code, scrub)
+    domain = "!= 0" if op.name in _NOT_ZERO else "> 0" if op.name in _POSITIVE else ""
+    if not (cleaned and domain):
+        return
+    start = f"{torch}.where({atom_text(code, operand)} {domain}, "
+    file, (first, last) = code.place(scrub).file.name, code.outer_span(cleaned)
+    fill = formula(code, scrub).option(code, "nan", 1) or "0.0"
+    changes = [
+        Patch(file, code.place(scrub).start, first, start),
+        *patches.surround(code, operand, start, ", 1.0)"),
+        Patch(file, last, code.place(scrub).end, f", {fill})"),
+    ]
+    title = f"Mask the elements by {code.quote(operand)} before `{op.name}` computes with them"
+    yield Proposal(title, changes, PROGRAMS_OWN)
 
 
 def _branches(code: Code, call: cst.Call) -> tuple[Expr | None, list[list[Expr]]]:
@@ -123,21 +171,3 @@ def _norm_with_a_floor(code: Code, op: Formula) -> Proposal:
     is_euclidean = op.option(code, "p", 1) in ("", "2") and op.option(code, "ord", 1) in ("", "2")
     changes = patches.replace(code, op.node, text) if is_euclidean else []
     return Proposal(f"Add 1e-12 under the root of {code.quote(op.node)}", changes, USUAL)
-
-
-def _missing_labels(code: Code) -> Iterator[Proposal]:
-    """Where the program masks out NaN labels, keep them out of the arithmetic before the mask."""
-    for test in (one for one in code.everywhere(cst.Call) if called(one) in ("isnan", "isfinite")):
-        name = dotted(subject_of(code, test))
-        uses = [use for use in def_use.uses(code, code.scope(test)) if name and dotted(use) == name]
-        if uses := [use for use in uses if _is_computed_with(code, use)]:
-            changes = [p for use in uses for p in patches.suffix(code, use, ".nan_to_num()")]
-            title = f"Replace the NaN in `{name}` before line {code.line(uses[0])} computes with it"
-            yield Proposal(title, changes, SECOND_CHOICE)
-
-
-def _is_computed_with(code: Code, use: Node) -> bool:
-    holder = code.parent(use)
-    call = code.parent(holder) if isinstance(holder, cst.Arg) else None
-    in_a_loss = isinstance(call, cst.Call) and use in training.loss_arguments(code, call)
-    return in_a_loss or isinstance(holder, cst.BinaryOperation)

@@ -26,8 +26,6 @@ from gradblame.repair.patterns.writes import as_write
 from gradblame.repair.proposal import PROGRAMS_OWN, SECOND_CHOICE, UNLIKELY, USUAL, Proposal
 from gradblame.text import listed
 
-_CUTS_WITHIN_AN_UPDATE = "It also stops the gradient between the calls that make up one update."
-
 
 def propose(fault: Fault) -> Iterator[Proposal]:
     if fault.blame.before(fault.needed) and not fault.finding.carrier:
@@ -193,7 +191,7 @@ def _in_the_method(
         if uses and text and not any(isinstance(code.parent(u), cst.Comparison) for u in uses):
             changes += patches.insert_before(code, code.statements(uses[0])[-1], f"{name} = {text}")
     title = f"Detach {names} before each call uses it"
-    yield Proposal(title, changes, USUAL, _CUTS_WITHIN_AN_UPDATE, keeps_first_update=True)
+    yield Proposal(title, changes)
     changes = [patch for _, value in stores for patch in value_types.detach(code, value)]
     yield Proposal(f"Store {names} detached", changes, SECOND_CHOICE)
 

@@ -14,10 +14,6 @@ from gradblame.repair.fault import Fault, Trail
 from gradblame.repair.patterns import training
 from gradblame.repair.proposal import SECOND_CHOICE, USUAL, Proposal
 
-_CUTS_A_GRADIENT = (
-    "It cuts a path that gradient flowed along, and nothing shows that this value is meant to be "
-    "a constant."
-)
 _NOW_A_CONSTANT = "the loss treats that value as a constant, and no longer trains what made it."
 _TRIES = 8
 
@@ -27,7 +23,7 @@ def propose(fault: Fault) -> Iterator[Proposal]:
         return
     found: list[Proposal] = []
     if fault.blames("accumulation"):
-        sources, losses = network_calls(fault), [fault.blame]
+        sources, losses = fault.network_calls(), [fault.blame]
     else:
         sources = fault.savers()[:1]
         losses = [fault.needed, fault.blame] if fault.blames("freeing") else [fault.needed]
@@ -47,17 +43,6 @@ def propose(fault: Fault) -> Iterator[Proposal]:
         :_TRIES
     ]:
         yield replace(proposal, objection=objection)
-
-
-def network_calls(fault: Fault) -> list[Trail]:
-    """Return where the network that gets the stray gradient was run."""
-    nodes = fault.graph.nodes if fault.graph else ()
-    marked = {mark.node for mark in fault.graph.marks} if fault.graph else set()
-    leaves = {
-        n.id for n in nodes if n.is_leaf and n.output and n.output.name in fault.finding.tensors
-    }
-    sites = [node.site for node in reversed(nodes) if (marked | leaves).intersection(node.inputs)]
-    return [Trail(fault.code, site) for site in dict.fromkeys(sites) if site][:2]
 
 
 def _at_uses(fault: Fault, source: Trail, loss: Trail) -> Iterator[Proposal]:
@@ -112,7 +97,7 @@ def _value_uses(code: Code, name: str, statements: list[Node]) -> list[Expr]:
 def _is_value(code: Code, use: Node) -> bool:
     parent = code.parent(use)
     if isinstance(parent, cst.Attribute):
-        return parent.attr.value not in ("append", "detach", "item", "shape", "size", "backward")
+        return parent.attr.value not in training.WITHOUT_GRAPH
     return not (isinstance(parent, cst.AugAssign) and parent.target is use)
 
 
@@ -182,4 +167,4 @@ def _proposal(code: Code, title: str, values: list[Expr], is_constant: bool) -> 
     changes = [patch for value in values for patch in value_types.detach(code, value)]
     if is_constant:
         return Proposal(title, changes, USUAL, difference=_NOW_A_CONSTANT)
-    return Proposal(title, changes, SECOND_CHOICE, _CUTS_A_GRADIENT, keeps_first_update=True)
+    return Proposal(title, changes, SECOND_CHOICE)

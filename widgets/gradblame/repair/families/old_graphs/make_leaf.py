@@ -20,19 +20,25 @@ from gradblame.repair.cst.nodes import (
 from gradblame.repair.cst.patches import Patch
 from gradblame.repair.fault import Fault
 from gradblame.repair.patterns import training
-from gradblame.repair.proposal import SECOND_CHOICE, UNLIKELY, USUAL, Proposal
+from gradblame.repair.proposal import UNLIKELY, USUAL, Proposal
 
 # What limits a weight's range, and so belongs in every forward pass.
 _CONSTRAINTS = ("exp", "softplus", "sigmoid", "tanh", "softmax", "abs", "square", "normalize")
 
 
-def propose(fault: Fault) -> Iterator[Proposal]:
-    code = fault.code
-    trail = fault.saved if fault.blames("freeing") else fault.blame
-    small = code.small(trail.node) if trail.node else None
+def _weight(fault: Fault) -> tuple[cst.Assign | cst.Return, Expr] | None:
+    """Return the statement that makes the tensor which is no leaf, and that tensor."""
+    node = (fault.saved if fault.blames("freeing") else fault.blame).node
+    small = fault.code.small(node) if node else None
     if not isinstance(small, cst.Assign | cst.Return) or small.value is None:
+        return None
+    return small, _item_around(fault.code, node or small, small.value)
+
+
+def propose(fault: Fault) -> Iterator[Proposal]:
+    if not (weight := _weight(fault)) or constrained_weight(fault):
         return
-    value = _item_around(code, trail.node or small, small.value)
+    code, (small, value) = fault.code, weight
     leaf = training.new_leaf(code, value)
     subject = code.quote(small.targets[0].target if isinstance(small, cst.Assign) else value)
     title = f"Make {subject} a leaf"
@@ -41,14 +47,16 @@ def propose(fault: Fault) -> Iterator[Proposal]:
             is_wanted = fault.finding.error or training.is_meant_as_a_leaf(code, small)
             yield Proposal(title, _as_new_leaf(code, value), USUAL if is_wanted else UNLIKELY)
         return
-    if leaf is value:
-        return
-    constrained = any(
-        called(one) in _CONSTRAINTS and code.holds(one, leaf) for one in code.find(value, cst.Call)
-    )
-    derived = list(_derived_on_use(code, small, leaf)) if constrained else []
-    yield from derived
-    yield Proposal(title, _flag_moved_out(code, value, leaf), SECOND_CHOICE if derived else USUAL)
+    if leaf is not value:
+        yield Proposal(title, _flag_moved_out(code, value, leaf))
+
+
+def constrained_weight(fault: Fault) -> bool:
+    """Whether the tensor is a new leaf under a constraint. As a leaf it could leave its range."""
+    code, weight = fault.code, _weight(fault)
+    leaf = training.new_leaf(code, weight[1]) if weight else None
+    calls = code.find(weight[1], cst.Call) if weight else []
+    return any(leaf and called(one) in _CONSTRAINTS and code.holds(one, leaf) for one in calls)
 
 
 def _item_around(code: Code, node: Node, value: Expr) -> Expr:
@@ -87,19 +95,3 @@ def _as_new_leaf(code: Code, value: Expr) -> list[Patch]:
     if is_weight and code.around(value, cst.ClassDef):
         return patches.surround(code, value, f"{name_of(code, value, 'torch.nn')}.Parameter(", ")")
     return patches.suffix(code, value, ".detach().requires_grad_()")
-
-
-def _derived_on_use(code: Code, assign: Node, leaf: cst.Call) -> Iterator[Proposal]:
-    """Register the inner parameter, and compute the attribute from it whenever it is read."""
-    function = code.around(assign, cst.FunctionDef)
-    if not isinstance(assign, cst.Assign) or function is None or called(leaf) != "Parameter":
-        return
-    owner, _, name = dotted(assign.targets[0].target).partition(".")
-    if owner != "self" or not name.isidentifier():
-        return
-    raw, indent = "self." + def_use.fresh_name(code, f"raw_{name}"), patches.one_indent(code, leaf)
-    formula = code.text(assign.value).replace(code.text(leaf), raw)
-    method = ("", "@property", f"def {name}(self):", f"{indent}return {formula}")
-    changes = patches.replace(code, assign, f"{raw} = {code.text(leaf)}")
-    changes += patches.insert_after(code, function, *method)
-    yield Proposal(f"Train `{raw}`, and compute `self.{name}` from it each time", changes)

@@ -8,7 +8,7 @@ import libcst as cst
 
 from gradblame.repair.cst import def_use, patches, value_types
 from gradblame.repair.cst.code import Code, Node
-from gradblame.repair.cst.nodes import calls, dotted
+from gradblame.repair.cst.nodes import dotted
 from gradblame.repair.cst.patches import Patch
 from gradblame.repair.fault import Fault
 from gradblame.repair.patterns import training
@@ -46,7 +46,7 @@ def _stale(fault: Fault, saved: Node, user: Node) -> list[Node]:
     ]
     zeros = [one for one in starts if not (draws_in(fault, one) or training.new_leaf(code, one))]
     stale = sorted({*zeros, *stale}, key=block.index)
-    return [] if any(calls(code, one, "backward", "step") for one in stale) else stale
+    return [] if any(training.trains(code, one) for one in stale) else stale
 
 
 def _reads(fault: Fault, statement: Node) -> set[str]:

@@ -15,8 +15,6 @@ from gradblame.repair.cst.nodes import (
     is_library,
     keyword,
     name_of,
-    positional,
-    qualified,
 )
 from gradblame.repair.cst.patches import Patch
 from gradblame.repair.fault import Fault
@@ -113,22 +111,16 @@ def _wrapped(code: Code, value: Expr, leaf: cst.Call) -> list[Patch]:
 
 
 def _into_constructor(code: Code, made: Node) -> Iterator[Proposal]:
-    """Build a layer once. A `Linear` whose width comes from its input becomes a lazy one."""
+    """Build a layer once, if its arguments are known in `__init__`."""
     owner = code.around(made, cst.ClassDef)
     methods = code.find(owner, cst.FunctionDef) if owner else []
     constructor = next((one for one in methods if one.name.value == "__init__"), None)
     if constructor is None or not isinstance(made, cst.Call):
         return
-    text, given = code.text(made), positional(made)
-    local = [one for one in def_use.uses(code, made) if _is_local(code, one)]
-    if local:
-        is_width = bool(given) and all(code.holds(given[0], one) for one in local)
-        if not (is_width and qualified(code, made.func) == "torch.nn.Linear"):
-            return
-        rest = ", ".join(code.text(one) for one in made.args[1:])
-        text = f"{name_of(code, made, 'torch.nn')}.LazyLinear({rest})"
+    if any(_is_local(code, one) for one in def_use.uses(code, made)):
+        return
     name = "self." + def_use.fresh_name(code, called(made).lower())
-    changes = patches.insert_after(code, constructor.body.body[-1], f"{name} = {text}")
+    changes = patches.insert_after(code, constructor.body.body[-1], f"{name} = {code.text(made)}")
     changes += patches.replace(code, made, name)
     yield Proposal(f"Make {code.quote(made)} once, in `__init__`", changes)
 

@@ -9,7 +9,7 @@ from gradblame.repair.cst.nodes import calls
 from gradblame.repair.fault import Fault
 from gradblame.repair.patterns import training
 from gradblame.repair.patterns.writes import write_at
-from gradblame.repair.proposal import REGROUPS_GRADIENTS, SECOND_CHOICE, Proposal
+from gradblame.repair.proposal import SECOND_CHOICE, Proposal
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
@@ -30,4 +30,4 @@ def propose(fault: Fault) -> Iterator[Proposal]:
     lines = [*map(code.text, clears), f"{term}.backward()", f"{term} = {term}.detach()"]
     changes = patches.insert_after(code, pending[-1], *lines) + patches.delete(code, clears)
     title = f"Send `{term}` backward before line {code.line(write)}"
-    yield Proposal(title, changes, doubt=SECOND_CHOICE, if_changed=REGROUPS_GRADIENTS)
+    yield Proposal(title, changes, doubt=SECOND_CHOICE, keeps=True)

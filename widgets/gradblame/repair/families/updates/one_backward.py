@@ -12,7 +12,7 @@ from gradblame.repair.cst.nodes import called, dotted, positional, receiver
 from gradblame.repair.cst.value_types import may_be
 from gradblame.repair.fault import Fault
 from gradblame.repair.patterns import training
-from gradblame.repair.proposal import REGROUPS_GRADIENTS, Proposal
+from gradblame.repair.proposal import Proposal
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
@@ -42,7 +42,7 @@ def _of_two(code: Code, first: cst.Call, second: cst.Call) -> Iterator[Proposal]
     changes = patches.delete(code, [code.statement(first)])
     changes += patches.replace(code, late, f"({code.text(early)} + {code.text(late)})")
     title = "Go backward once, on the sum of the losses"
-    yield Proposal(title, changes, if_changed=REGROUPS_GRADIENTS)
+    yield Proposal(title, changes, keeps=True)
 
 
 def _over_loop(code: Code, call: cst.Call) -> Iterator[Proposal]:
@@ -61,4 +61,4 @@ def _over_loop(code: Code, call: cst.Call) -> Iterator[Proposal]:
         changes = patches.insert_before(code, loop, f"{terms} = []")
         changes += patches.replace(code, call, f"{terms}.append({code.text(loss)})")
         changes += patches.insert_after(code, loop, f"sum({terms}).backward()")
-    yield Proposal(title, changes, if_changed=REGROUPS_GRADIENTS)
+    yield Proposal(title, changes, keeps=True)

@@ -14,9 +14,6 @@ from gradblame.repair.fault import Fault
 from gradblame.repair.patterns import training
 from gradblame.repair.proposal import LAST_RESORT, SECOND_CHOICE, Proposal
 
-_MIXES_LOSSES = "In this order, an update uses other gradients or other weights than before."
-_SEES_NEW_VALUE = "The forward pass now computes with the new value, where it had the old one."
-
 
 def propose(fault: Fault) -> Iterator[Proposal]:
     if pair := fault.blame.before(fault.needed):
@@ -65,7 +62,7 @@ def _swap_updates(code: Code, write: Node, backward: Node) -> Iterator[Proposal]
         named = next(iter(calls(code, backward, "backward")), backward) if is_block else backward
         title = f"Do the update of {code.quote(named)} before {code.quote(write)}"
         changes = patches.move(code, moved, first, below=False)
-        yield Proposal(title, changes, if_changed=_MIXES_LOSSES)
+        yield Proposal(title, changes, keeps=True)
 
 
 def _start_of_own_update(code: Code, write: Node) -> Node:
@@ -74,7 +71,7 @@ def _start_of_own_update(code: Code, write: Node) -> Node:
     start = write
     if not calls(code, write, "backward"):
         for one in reversed(block[: block.index(write)]):
-            if calls(code, one, "step") and start is not write:
+            if training.steps(code, one) and start is not write:
                 break
             if calls(code, one, "backward"):
                 start = one
@@ -96,14 +93,14 @@ def _delay_write(fault: Fault, write: Node, backward: Node) -> Iterator[Proposal
     if training.steps_too_soon(code, write):
         yield Proposal(title, changes)
         return
-    yield Proposal(title, changes, doubt, if_changed=_MIXES_LOSSES)
+    yield Proposal(title, changes, doubt, keeps=True)
     # Moved alone, a step also applies what the later backward adds to its parameters.
     found = training.restricted(code, fault.needed) if fault.is_update else None
     if found and not keyword(found[0], "inputs"):
         call, optimizer = found
         only = patches.set_argument(code, call, "inputs", training.parameters_of(code, optimizer))
         title += f", and restrict that to the parameters of {code.quote(optimizer)}"
-        yield Proposal(title, changes + only, doubt=SECOND_CHOICE, if_changed=_MIXES_LOSSES)
+        yield Proposal(title, changes + only, doubt=SECOND_CHOICE, keeps=True)
 
 
 def _clears_same(code: Code, step: Node, statement: Node) -> bool:
@@ -120,4 +117,4 @@ def _advance_write(fault: Fault, saved: Node, write: Node) -> Iterator[Proposal]
         return
     title = f"Move {code.quote(write)} above line {code.line(saved)}"
     changes = patches.move(code, [write], saved, below=False)
-    yield Proposal(title, changes, doubt=LAST_RESORT, if_changed=_SEES_NEW_VALUE)
+    yield Proposal(title, changes, doubt=LAST_RESORT, keeps=True)

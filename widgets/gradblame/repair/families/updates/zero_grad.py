@@ -10,11 +10,10 @@ from gradblame.model.finding import Cause
 from gradblame.repair.cst import def_use, patches
 from gradblame.repair.cst.code import Code, Node
 from gradblame.repair.cst.nodes import calls, dotted
+from gradblame.repair.cst.value_types import is_member
 from gradblame.repair.fault import Fault, Trail
 from gradblame.repair.patterns import training
 from gradblame.repair.proposal import SECOND_CHOICE, USUAL, Proposal
-
-_ENDS_ACCUMULATION = "It also clears gradients that were being accumulated for the next step."
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
@@ -59,13 +58,12 @@ def _for_optimizer(fault: Fault, step: Trail, optimizer: str) -> Iterator[Propos
     if own := _own_backward(fault, step):
         # Where the step is not in the backward's block, several backward calls may feed it.
         accumulates = code.parent(own) is not code.parent(code.statement(node))
-        if_changed = _ENDS_ACCUMULATION if accumulates else ""
         doubt = _doubt(fault, "foreign") + accumulates
         if len(existing) == 1 and existing[0] is not own:
             changes = patches.move(code, existing, own, below=False)
-            yield Proposal(f"Move `{clear}` above {code.quote(own)}", changes, doubt, if_changed)
+            yield Proposal(f"Move `{clear}` above {code.quote(own)}", changes, doubt)
         changes = patches.insert_before(code, own, clear)
-        yield Proposal(f"Call `{clear}` before {code.quote(own)}", changes, doubt, if_changed)
+        yield Proposal(f"Call `{clear}` before {code.quote(own)}", changes, doubt)
 
 
 def _doubt(fault: Fault, best_for: Cause) -> int:
@@ -94,7 +92,7 @@ def _by_hand(code: Code, update: Node) -> Iterator[Proposal]:
     """Clear each `.grad` that the update's block reads, after its last use there."""
     block = code.siblings(code.statement(update))
     grads = [
-        use for one in block for use in def_use.uses(code, one) if dotted(use).endswith(".grad")
+        use for one in block for use in def_use.uses(code, one) if is_member(code, use, "grad")
     ]
     readers = {dotted(use): one for use in grads for one in block if code.holds(one, use)}
     if not readers:

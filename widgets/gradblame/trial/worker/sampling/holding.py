@@ -26,7 +26,7 @@ class Holding:
         self._updated |= {_address(leaf): leaf for leaf in leaves if leaf.is_leaf}
 
     def after_grad(self, leaf: Tensor) -> None:
-        """Beside an optimizer, `autograd.grad` serves an inner loop, which is a part of the loss."""
+        """Beside an optimizer, `autograd.grad` serves an inner loop, a part of the loss."""
         if not any(one.history.optimizer for one in self._ledger.entries):
             self.expect_update([leaf])
 

@@ -1,0 +1,1 @@
+"""Finds where a row's operation applies. Each function starts from the finding's recorded sites."""

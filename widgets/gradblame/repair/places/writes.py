@@ -1,0 +1,261 @@
+"""The places of an in-place write, and of the values that it breaks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.model.graph import VALUES_CHANGED
+from gradblame.repair.cst import def_use
+from gradblame.repair.cst.code import Code, Node
+from gradblame.repair.cst.nodes import (
+    called,
+    dotted,
+    is_library,
+    is_set,
+    keyword,
+    positional,
+    qualified,
+    subject_of,
+)
+from gradblame.repair.cst.value_types import is_a, is_member, may_be
+from gradblame.repair.fault import Fault
+from gradblame.repair.operations import Place
+from gradblame.repair.patterns.formulas import operands_of
+from gradblame.repair.patterns.writes import WriteInText, aliases, is_shared, unviewed, write_at
+from gradblame.repair.proposal import SECOND_CHOICE, UNLIKELY, USUAL
+
+_TRIES = 4
+_TAKES_FLAG = re.compile(
+    r"(leaky_?|p|r)?relu6?|[cs]?elu|silu|mish|hard(swish|sigmoid|tanh)|threshold|\w*dropout(\dd)?",
+    re.IGNORECASE,
+)
+
+
+def _own_write(fault: Fault) -> WriteInText | None:
+    """Return the guilty write, unless it is an update of weights, which must stay in place."""
+    return None if fault.is_update else write_at(fault.code, fault.blame.node)
+
+
+def _copier(fault: Fault) -> str:
+    return "copy" if fault.finding.cause == "numpy" else "clone"
+
+
+def _is_shared(fault: Fault, write: WriteInText) -> bool:
+    name = dotted(write.tensor)
+    return bool(name) and is_shared(fault.code, name, write.node, fault.blame)
+
+
+def write(fault: Fault) -> Iterator[Place]:
+    """The guilty write, where neither of the next two functions has it."""
+    found = _own_write(fault)
+    if found and not any(hidden_write(fault)) and not any(write_to_own_variable(fault)):
+        shared = _is_shared(fault, found)
+        yield Place([found.node], int(shared), is_shared=shared)
+
+
+def hidden_write(fault: Fault) -> Iterator[Place]:
+    """A write through `.data` to a computed tensor, which has a derivative."""
+    nodes = fault.graph.nodes if fault.graph and fault.finding.cause == "data" else ()
+    broken = (one.tensor for node in nodes for one in node.saved if one.state == VALUES_CHANGED)
+    found = _own_write(fault)
+    if found and any(one and one.requires_grad and not one.leaf for one in broken):
+        shared = _is_shared(fault, found)
+        yield Place([found.node], int(shared), is_shared=shared)
+
+
+def write_to_own_variable(fault: Fault) -> Iterator[Place]:
+    """A write to a name that got its tensor whole from another, and that the code computes on from.
+
+    The write is then evidently meant for this name alone, as in `out = x; out += y`.
+    """
+    code, found = fault.code, _own_write(fault)
+    name = dotted(found.target) if found and fault.blames("overwrite") else ""
+    if not (found and name.isidentifier() and def_use.read_later(code, name, found.node)):
+        return
+    source = def_use.definition(code, name, found.node)
+    if isinstance(source, cst.Param):
+        call = fault.blame.caller_of(source)
+        is_own = call is None or not isinstance(code.parent(call), cst.Expr)
+    else:
+        value = def_use.value_of(source, name) if isinstance(source, cst.Assign) else None
+        is_own = dotted(value).isidentifier()
+    if is_own:
+        yield Place([found.node], int(_is_shared(fault, found)), value=name)
+
+
+def plain_target(fault: Fault) -> Iterator[Place]:
+    """The tensor of a write that autograd sees."""
+    found = write_at(fault.code, fault.blame.node)
+    if found and not fault.finding.has_cause("numpy", "inplace-flag"):
+        parts = fault.code.find(found.target, cst.Attribute)
+        if not any(is_member(fault.code, one, "data") for one in parts):
+            yield Place([found.tensor])
+
+
+def handovers(fault: Fault) -> Iterator[Place]:
+    """Each expression by which the written tensor came to its name."""
+    code, found = fault.code, _own_write(fault)
+    name = dotted(found.tensor) if found and not _container_item(code, found) else ""
+    for alias in aliases(code, name, found.node, fault.blame) if found and name else ():
+        if may_be(code, alias.value, "tensor", "array"):
+            shared = alias.is_shared
+            yield Place([alias.value], int(shared), value=_copier(fault), is_shared=shared)
+
+
+def written_variable(fault: Fault) -> Iterator[Place]:
+    if found := _own_write(fault):
+        if item := _container_item(fault.code, found):
+            yield Place([item], USUAL, found.node, _copier(fault))
+        elif dotted(found.tensor):
+            shared = _is_shared(fault, found)
+            yield Place([found.tensor], int(shared), found.node, _copier(fault), is_shared=shared)
+
+
+def _container_item(code: Code, found: WriteInText) -> cst.Subscript | None:
+    """Return `outputs["score"]` for `outputs["score"][:, 0]`, if `outputs` is a list or a dict."""
+    items = code.find(found.target, cst.Subscript)
+    starts = (one for one in items if code.place(one).start == code.place(found.target).start)
+    return next((one for one in starts if is_a(code, one.value, "list", "dict")), None)
+
+
+def arguments_of_writer(fault: Fault) -> Iterator[Place]:
+    """What a call is given that writes out of sight, perhaps in an installed package."""
+    code, call = fault.code, fault.blame.node
+    if isinstance(call, cst.Call) and not (fault.is_update or write_at(code, call)):
+        given = [*positional(call), *(arg.value for arg in call.args if arg.keyword)]
+        shared = isinstance(code.parent(call), cst.Expr)
+        for value in [one for one in given if may_be(code, one, "tensor")][:3]:
+            yield Place([value], int(shared), value=code.quote(call.func), is_shared=shared)
+
+
+def _saving_ops(fault: Fault) -> Iterator[tuple[Node, int]]:
+    """Yield each op that saved a broken value, with the doubt that this value is its result."""
+    saves_result = any(edge.slot.startswith("result") for edge in fault.finding.edges)
+    for node in filter(None, (saver.node for saver in fault.savers()[:3])):
+        value = node.value if isinstance(node, cst.Assign | cst.Return) and node.value else node
+        yield value, USUAL if saves_result or called(node) == "apply" else SECOND_CHOICE
+
+
+def _has_result(code: Code, op: Node) -> bool:
+    return isinstance(op, cst.BaseExpression) and not isinstance(code.parent(op), cst.Expr)
+
+
+def saved_results(fault: Fault) -> Iterator[Place]:
+    for op, doubt in () if fault.is_update else _saving_ops(fault):
+        if _has_result(fault.code, op) and may_be(fault.code, op, "tensor"):
+            yield Place([op], doubt)
+
+
+def saved_targets(fault: Fault) -> Iterator[Place]:
+    """The target of an in-place op that saved its own result."""
+    for op, doubt in () if fault.is_update else _saving_ops(fault):
+        if not _has_result(fault.code, op) and (found := write_at(fault.code, op)):
+            yield Place([found.tensor], doubt, op)
+
+
+def saved_operands(fault: Fault) -> Iterator[Place]:
+    """First the operands that go by the name of an overwritten tensor, then each, then all."""
+    code, found = fault.code, write_at(fault.code, fault.blame.node)
+    names = (*fault.finding.tensors, dotted(found.tensor) if found else "")
+    suspects = {name.rpartition(".")[2] for name in names} - {""}
+    for op, _ in _saving_ops(fault):
+        given: list[Node] = list(operands_of(code, op))
+        named = [
+            one
+            for one in given
+            if isinstance(one, cst.BaseExpression)
+            and dotted(unviewed(code, one)).rpartition(".")[2] in suspects
+        ]
+        yield Place(named, int(fault.is_update))
+        if not fault.is_update:
+            yield from (Place([one], int(len(given) > 1)) for one in given[:_TRIES])
+            yield Place(given if len(given) <= _TRIES else [], UNLIKELY)
+
+
+def inplace_flags(fault: Fault) -> Iterator[Place]:
+    """The `inplace=True` of the module that writes, which may be built far from there."""
+    code, site = fault.code, fault.finding.blame
+    flags = {call: flag for call in code.everywhere(cst.Call) if (flag := _flag(call))}
+    writes = fault.graph.writes if fault.graph else ()
+    ops = [_letters(one.op) for one in writes if one.site == site]
+    named = [call for call in flags if any(op.startswith(_letters(called(call))) for op in ops)]
+    if not (fault.finding.cause == "inplace-flag" or (named and site and site.inside)):
+        return
+    likely = sorted(named or flags, key=lambda call: not _builds_the_callee(fault, call))
+    for index, call in enumerate(likely[:_TRIES]):
+        where = f"in {code.quote(call)} at line {code.line(call)}"
+        yield Place([flags[call]], min(index, 1), value=where)
+    if len(named) > 1:
+        yield Place([flags[call] for call in named], value=f"in every `{called(named[0])}`")
+    if len(flags) > max(len(named), 1):
+        yield Place(list(flags.values()), SECOND_CHOICE, value="everywhere")
+
+
+def _letters(name: str) -> str:
+    """Return the same text for a module and for its function: `LeakyReLU` and `leaky_relu`."""
+    return name.lower().replace("_", "")
+
+
+def _flag(call: cst.Call) -> Node | None:
+    """Return the argument, or its value for the user's own class, whose default may be True."""
+    is_torchs = _TAKES_FLAG.fullmatch(called(call))
+    if is_set(call, "inplace") and (flag := keyword(call, "inplace")):
+        return flag if is_torchs else flag.value
+    last = call.args[-1] if call.args and is_torchs else None
+    is_training_flag = called(call).startswith("dropout") and len(call.args) < 4
+    is_flag = last and not last.keyword and dotted(last.value) == "True" and not is_training_flag
+    return last if is_flag else None
+
+
+def _builds_the_callee(fault: Fault, call: cst.Call) -> bool:
+    blamed, code = fault.blame.node, fault.code
+    if blamed is None:
+        return False
+    assign = code.around(call, cst.Assign)
+    callee = dotted(blamed.func) if isinstance(blamed, cst.Call) else ""
+    is_callee = assign is not None and dotted(assign.targets[0].target) == callee != ""
+    return is_callee or code.holds(code.statement(blamed), call)
+
+
+def writing_module(fault: Fault) -> Iterator[Place]:
+    """The module that the guilty line calls, which an installed package may have built."""
+    callee = fault.blame.node.func if isinstance(fault.blame.node, cst.Call) else None
+    is_flagged = fault.finding.cause == "inplace-flag" or any(inplace_flags(fault))
+    if is_flagged and callee and dotted(callee) and not is_library(fault.code, callee):
+        yield Place([callee])
+
+
+def inference_switches(fault: Fault) -> Iterator[Place]:
+    """Each use of `inference_mode` around the tensor's making, or else any."""
+    code = fault.code
+    switches = [
+        one
+        for one in code.everywhere(cst.Attribute, cst.Name)
+        if qualified(code, one) == "torch.inference_mode"
+        and code.around(one, cst.WithItem, cst.Decorator)
+    ]
+    frames = (*fault.blame.frames, *fault.saved.frames)
+    around = {holder for frame in frames for holder in code.ancestors(frame)}
+    guilty = [one for one in switches if code.around(one, cst.With, cst.FunctionDef) in around]
+    for switch in guilty or switches[:3]:
+        holder = code.parent(switch)
+        call = holder if isinstance(holder, cst.Call) else None
+        given = [code.text(one.value) for one in call.args] if call else []
+        mode = "no_grad()" if given in ([], ["True"]) else f"set_grad_enabled(not ({given[0]}))"
+        yield Place([call or switch], int(not guilty), value=mode)
+
+
+def refused_operands(fault: Fault) -> Iterator[Place]:
+    for frame in fault.needed.frames[:2]:
+        yield from (Place([one]) for one in operands_of(fault.code, frame)[:3])
+
+
+def refused_variable(fault: Fault) -> Iterator[Place]:
+    code, node = fault.code, fault.needed.node
+    found = write_at(code, node)
+    subject = subject_of(code, node) if isinstance(node, cst.Call) else None
+    if (tensor := found.tensor if found else subject) and dotted(tensor):
+        yield Place([tensor], anchor=node)

@@ -1,0 +1,184 @@
+"""The edits that are one operation at one place, as a table.
+
+A kind names the families that apply to it. A row of that family applies if it lists the finding's
+cause, or lists none. In a title, `{}` is the place's code, `{line}` its line, `{anchor}` and
+`{value}` are the place's own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from gradblame.model.finding import Cause
+from gradblame.repair import operations as op
+from gradblame.repair.fault import Fault
+from gradblame.repair.operations import Operation, Place
+from gradblame.repair.places import non_finite, updates, writes
+from gradblame.repair.places.updates import calls_of
+from gradblame.repair.proposal import SECOND_CHOICE, UNLIKELY, USUAL, Proposal
+from gradblame.text import listed
+
+
+@dataclass(frozen=True)
+class Row:
+    """One operation, and where it applies. `Proposal` explains the last five fields."""
+
+    places: Callable[[Fault], Iterable[Place]]
+    operation: Operation
+    title: str
+    causes: tuple[Cause, ...] = ()
+    doubt: int = USUAL
+    keeps: bool = False
+    shows_write: bool = False
+    difference: str = ""
+    objection: str = ""
+
+    def __call__(self, fault: Fault) -> Iterator[Proposal]:
+        code, applies = fault.code, not self.causes or fault.finding.has_cause(*self.causes)
+        for place in (one for one in (self.places(fault) if applies else ()) if one.nodes):
+            anchor = place.anchor or place.nodes[0]
+            quoted = listed(map(code.quote, place.nodes), 3)
+            words = {"line": code.line(anchor), "anchor": code.quote(anchor), "value": place.value}
+            yield Proposal(
+                self.title.format(quoted, **words),
+                [patch for node in place.nodes for patch in self.operation(fault, node, place)],
+                self.doubt + place.doubt,
+                self.keeps,
+                place.is_shared,
+                self.shows_write,
+                self.difference.format(**words),
+                self.objection or place.objection,
+            )
+
+
+def _passing(
+    places: Callable[[Fault], Iterable[Place]],
+    argument: str,
+    causes: tuple[Cause, ...] = (),
+    *,
+    keeps: bool = False,
+    instead_of: str = "",
+    objection: str = "",
+) -> Row:
+    """Return the row that passes an argument such as "retain_graph=True"."""
+    name, _, value = argument.partition("=")
+    title = "Pass `" + argument.replace("{", "{{").replace("}", "}}") + "` to {}"
+    operation = op.set_argument(name, value, instead_of)
+    return Row(places, operation, title, causes, keeps=keeps, objection=objection)
+
+
+_CLONE, _COPY_FIRST = op.wrap("{}.clone()"), op.insert("{} = {}.clone()")
+_OUT_OF_PLACE = "Make {} out of place"
+_NOT_REENTRANT = 'gradient_checkpointing_kwargs={"use_reentrant": False}'
+
+# fmt: off
+ROWS: dict[str, tuple[Row, ...]] = {
+    "out-of-place": (
+        Row(writes.write, op.out_of_place, _OUT_OF_PLACE, keeps=True),
+        Row(writes.hidden_write, op.out_of_place, _OUT_OF_PLACE, shows_write=True),
+        Row(writes.write_to_own_variable, op.out_of_place, _OUT_OF_PLACE,
+            difference="the write no longer changes the tensor that `{value}` came from."),
+    ),
+    "inplace-flag": (
+        Row(writes.inplace_flags, op.drop_argument, "Turn off `inplace` {value}", keeps=True),
+        Row(writes.writing_module,
+            op.insert("for submodule in {}.modules():",
+                      '\tif getattr(submodule, "inplace", False):',
+                      "\t\tsubmodule.inplace = False"),
+            "Turn off `inplace` in the modules of {}, from your own code",
+            doubt=UNLIKELY, keeps=True),
+    ),
+    "clone-saved": (
+        Row(writes.saved_results, _CLONE, "Hand on a copy of {}", keeps=True),
+        Row(writes.saved_targets, op.insert("{} = {}.clone()", below=True),
+            "Go on with a copy of {} after line {line}", keeps=True),
+        Row(writes.saved_operands, _CLONE, "Let line {line} save a copy of {}", keeps=True),
+    ),
+    "clone-written": (
+        Row(writes.handovers, op.wrap("{}.{value}()"), "Hand on a copy of {} at line {line}",
+            keeps=True),
+        Row(writes.written_variable, op.insert("{} = {}.{value}()"),
+            "Copy {} before line {line} writes to it", keeps=True),
+        Row(writes.arguments_of_writer, _CLONE, "Pass {value} a copy of {}", keeps=True),
+    ),
+    "leave-inference": (
+        Row(writes.inference_switches, op.wrap("{torch}.{value}"),
+            "Use `no_grad` instead of `inference_mode` at line {line}"),
+        Row(writes.refused_operands, _CLONE, "Give line {line} a copy of {}", ("saved",),
+            SECOND_CHOICE),
+        Row(writes.refused_variable, _COPY_FIRST, "Copy {} before line {line}",
+            ("written", "requires-grad"), UNLIKELY),
+    ),
+    "retain-graph": (_passing(updates.freeing_call, "retain_graph=True", keeps=True),),
+    "create-graph": (
+        _passing(updates.inner_gradient, "create_graph=True", instead_of="retain_graph"),
+    ),
+    "restrict-inputs": (
+        Row(updates.inputs_of_inner_loss, op.detach,
+            "Detach {} in the inner loss at line {line}", ("backward", "foreign")),
+        Row(updates.leaking_call, op.set_argument("inputs", "{value}"),
+            "Restrict {} to the parameters of {anchor}", doubt=SECOND_CHOICE),
+    ),
+    "library-setting": (
+        _passing(calls_of("checkpoint", "checkpoint_sequential"), "use_reentrant=False"),
+        _passing(calls_of("gradient_checkpointing_enable", "prepare_model_for_kbit_training"),
+                 _NOT_REENTRANT),
+        _passing(calls_of("TrainingArguments", "Seq2SeqTrainingArguments", "SFTConfig",
+                          having="gradient_checkpointing"), _NOT_REENTRANT),
+        _passing(calls_of("from_pretrained", on="PeftModel"), "is_trainable=True"),
+        _passing(calls_of("load_adapter"), "is_trainable=True"),
+        _passing(calls_of("LoraConfig", having="inference_mode"), "inference_mode=False"),
+    ),
+    "find-unused": (
+        _passing(calls_of("DistributedDataParallel"), "find_unused_parameters=True",
+                 ("unused", "frozen")),
+    ),
+    "skip-constant": (
+        Row(updates.named_loss, op.enclose("if {}.requires_grad:"),
+            "Go backward only if {} has a graph", ("constant",)),
+    ),
+    "keep-gradient": (
+        Row(updates.early_clearing, op.delete, "Remove {} at line {line}"),
+        Row(updates.early_clearing, op.move_below, "Move {} below {anchor}"),
+    ),
+    "drop-graph": (
+        Row(updates.kept_values, op.detach, "Keep {} without its graph at line {line}", keeps=True),
+    ),
+    "freeze": (
+        Row(updates.idle_networks, op.wrap("{}.requires_grad_(False)"), "Freeze `{value}`",
+            ("piles-up",), keeps=True),
+    ),
+    "retain-grad": (
+        Row(updates.tensor_whose_grad_is_read, op.insert("{}.retain_grad()"),
+            "Call `retain_grad()` on {} before {anchor}", ("non-leaf-read",)),
+        Row(updates.new_variables, op.insert("{}.retain_grad()", below=True),
+            "Call `retain_grad()` on {} where it is made", ("non-leaf-read",)),
+    ),
+    "finite-mask": (
+        Row(non_finite.infinities, op.wrap("{value}"), "Use `{value}` instead of {} at line {line}",
+            ("constant", "undefined", "input")),
+        Row(non_finite.missing_labels, op.wrap("{}.nan_to_num()"),
+            "Replace the NaN in {} before line {line} computes with it"),
+    ),
+}
+TEMPTING: dict[str, Row] = {
+    "through-data": Row(
+        writes.plain_target, op.wrap("{}.data"), "Write to {} through `.data`",
+        objection="`.data` turns off PyTorch's check, and hides the write from autograd."),
+    "retain-against-step": _passing(
+        updates.backward_before_step, "retain_graph=True",
+        objection="`retain_graph` keeps values from being freed, not from being overwritten."),
+    "require-grad-on-loss": Row(
+        updates.loss, op.wrap("{}.requires_grad_()"), "Call `requires_grad_()` on {}",
+        objection="That makes the loss a leaf of its own: no gradient reaches the network."),
+    "scrub-gradient": Row(
+        updates.optimizer_of_step,
+        op.insert("for trained in {value}:",
+                  "\ttrained.grad = None if trained.grad is None else "
+                  "trained.grad.nan_to_num(0, 0, 0)"),
+        "Replace the gradient's NaN by 0 before {anchor}",
+        objection="One NaN spreads to most of the gradient, so that step learns almost nothing."),
+}
+"""Wrong edits that are often advised. They are tried so that a verdict can show why they fail."""
+# fmt: on
