@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TypeGuard
 
 import libcst as cst
 
@@ -51,11 +50,16 @@ def may_be(code: Code, node: Node, *sorts: Sort) -> bool:
     return is_a(code, node, *sorts) or not types_of(code, node)
 
 
-def is_member(code: Code, node: Node, *names: str) -> TypeGuard[cst.Attribute]:
+def is_member(code: Code, node: Node, *names: str) -> bool:
     """Whether a node is a tensor's `.data` or `.grad`, and not another object's attribute."""
     if not (isinstance(node, cst.Attribute) and node.attr.value in names):
         return False
     return dotted(node.value) != "self" and may_be(code, node.value, "tensor")
+
+
+def behind_data(code: Code, node: Node) -> Expr | None:
+    """Return `x` for `x.data`."""
+    return node.value if isinstance(node, cst.Attribute) and is_member(code, node, "data") else None
 
 
 def reads_a_gradient(code: Code, *nodes: Node) -> bool:

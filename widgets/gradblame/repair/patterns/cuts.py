@@ -24,7 +24,7 @@ from gradblame.repair.cst.nodes import (
     torch_name,
 )
 from gradblame.repair.cst.patches import Patch
-from gradblame.repair.cst.value_types import is_a, is_member, types_of
+from gradblame.repair.cst.value_types import behind_data, is_a, types_of
 from gradblame.repair.proposal import SECOND_CHOICE, UNLIKELY, USUAL
 
 _LEAVING = {"item", "numpy", "tolist", "float"}
@@ -61,8 +61,8 @@ def cuts_in(code: Code, statement: Node) -> list[CutInText]:
 
 
 def _link(code: Code, node: Expr) -> tuple[str, Expr | None]:
-    if is_member(code, node, "data"):
-        return "data", node.value
+    if tensor := behind_data(code, node):
+        return "data", tensor
     return called(node), receiver(code, node)
 
 

@@ -19,7 +19,7 @@ from gradblame.repair.cst.nodes import (
     unindexed,
 )
 from gradblame.repair.cst.patches import Patch
-from gradblame.repair.cst.value_types import is_member
+from gradblame.repair.cst.value_types import behind_data
 from gradblame.repair.patterns.writes import WriteInText, is_in_place_call
 
 # These have no out-of-place form of the same name.
@@ -32,14 +32,10 @@ _BINDING_IN_PLACE = {cst.AddAssign: 1, cst.SubtractAssign: 1, cst.PowerAssign: 3
 
 def rewritten(code: Code, write: WriteInText) -> list[Patch]:
     node, whole = write.node, unindexed(write.target)
-    if (
-        whole is not write.target
-        and isinstance(whole, cst.Attribute)
-        and is_member(code, whole, "data")
-    ):
-        name = code.text(whole.value)
+    if whole is not write.target and (tensor := behind_data(code, whole)):
+        name = code.text(tensor)
         copy = patches.insert_before(code, node, f"{name} = {name}.clone()")
-        return copy + patches.keep_only(code, whole, whole.value)
+        return copy + patches.keep_only(code, whole, tensor)
     if isinstance(node, cst.AugAssign):
         return _augmented(code, node)
     if isinstance(node, cst.Assign):
@@ -54,7 +50,7 @@ def rewritten(code: Code, write: WriteInText) -> list[Patch]:
 
 
 def _without_data(code: Code, target: Expr) -> str:
-    return code.text(target.value if is_member(code, target, "data") else target)
+    return code.text(behind_data(code, target) or target)
 
 
 def _augmented(code: Code, node: cst.AugAssign) -> list[Patch]:
@@ -100,8 +96,8 @@ def _method(code: Code, call: cst.Call) -> list[Patch]:
     for one in chain:
         word = one.func.attr if isinstance(one.func, cst.Attribute) else one.func
         changes += patches.replace(code, word, called(one).removesuffix("_"))
-    if is_member(code, target, "data"):
-        changes += patches.keep_only(code, target, target.value)
+    if tensor := behind_data(code, target):
+        changes += patches.keep_only(code, target, tensor)
     return _bound(code, call, target, changes)
 
 

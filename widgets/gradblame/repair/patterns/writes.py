@@ -43,7 +43,7 @@ def is_in_place_call(node: Node | None) -> bool:
 def unviewed(code: Code, node: Expr) -> Expr:
     while True:
         node = unindexed(node)
-        if is_member(code, node, "data", "T", "mT"):
+        if isinstance(node, cst.Attribute) and is_member(code, node, "data", "T", "mT"):
             node = node.value
         elif (
             isinstance(node, cst.Call)
