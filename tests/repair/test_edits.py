@@ -103,7 +103,54 @@ def test_an_inplace_module_built_elsewhere_is_switched_off_from_outside():
     assert run(edit).findings == ()
 
 
+FROZEN = """\
+class PeftModel:
+    from_pretrained = staticmethod(lambda net, **_: net.requires_grad_(False))
+model = PeftModel.from_pretrained(nn.Linear(2, 1){})
+model(torch.ones(2)).sum().backward()
+"""
+REENTRANT = """\
+from torch.utils.checkpoint import checkpoint
+layer = nn.Linear(2, 1)
+layer.gradient_checkpointing_enable, options = lambda **_: None, dict()
+layer.gradient_checkpointing_enable({})
+eval("checkpoint(layer, torch.ones(2), use_reentrant=True)").sum().backward()
+"""
+OPTIONS = "gradient_checkpointing_kwargs={}".format
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new"),
+    [
+        (FROZEN, "", ", is_trainable=True"),
+        (REENTRANT, "", OPTIONS('{"use_reentrant": False}')),
+        (REENTRANT, OPTIONS("{'use_reentrant': True}"), OPTIONS('{"use_reentrant": False}')),
+        (REENTRANT, OPTIONS("options"), OPTIONS('{**options, "use_reentrant": False}')),
+    ],
+)
+def test_a_librarys_setting_is_offered_at_the_users_call(text, old, new):
+    assert edits(text.format(old), "library-setting") == [text.format(new)]
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        ("p ** 0.5 + (1 - p) ** 0.5 + p ** 2", "p{0} ** 0.5 + (1 - p){0} ** 0.5 + p ** 2"),
+        (
+            "p.sqrt() + (p + 1).sqrt() + (2 * p).sqrt()",
+            "p{0}.sqrt() + (p + 1).sqrt() + (2 * p){0}.sqrt()",
+        ),
+    ],
+)
+def test_like_ops_of_a_statement_are_guarded_together(loss, expected):
+    text = "w = nn.Parameter(torch.zeros(2))\np = w * 1\n({}).sum().backward()\nOPT"
+    text = text.replace("OPT", "torch.optim.SGD([w], 0.1).step()\n")
+    guarded = expected.format(".clamp(min=1e-12)")
+    assert edits(text.format(loss), "safe-input")[0] == text.format(guarded)
+
+
 def test_the_manual_lists_every_family():
     page = (Path(__file__).parents[2] / "docs" / "fixes.md").read_text(encoding="utf-8")
     table = page.partition("## The edits")[2].partition("## Ranking")[0]
-    assert set(re.findall(r"(?m)^\| `([\w-]+)`", table)) == set(families.FAMILIES)
+    first_column = "".join(re.findall(r"(?m)^\|([^|]*)", table))
+    assert set(re.findall(r"`([\w-]+)`", first_column)) == {*families.FAMILIES, "tempting"}

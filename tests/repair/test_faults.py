@@ -34,6 +34,17 @@ def test_the_best_fix_of_a_case_is_the_golden_one(case, monkeypatch):
     assert_golden("fixes", case.name, {"outcome": outcome, "best": best})
 
 
+@pytest.mark.parametrize(
+    ("case", "advice"),
+    [
+        ("freed-gp-exponentiated-once", "compute the function in each forward pass"),
+        ("softmax-under-forward-ad", "Write the function out"),
+    ],
+)
+def test_an_edit_that_would_design_the_model_is_advice(case, advice):
+    assert advice in fix_case(CASES / case)[1].notes[0]
+
+
 def test_a_straight_through_estimator_is_not_taken_apart():
     outcome, fixes = fix_case(CASES / "cut-codebook-loss")
     assert outcome == "no fix"

@@ -282,10 +282,43 @@ def test_what_the_code_computed_and_what_it_meant_are_both_offered():
         codes = w * 2
         (decode(codes) + decode(codes)).backward()"""
     fixes = search(program(text))
-    offered = {one.family: one.judgement.verdict for one in fixes.candidates if one.recommended}
+    offered = {one.family: one.judgement.verdict for one in reversed(fixes.candidates)}
     assert fixes.best.family == "clone-saved"
     assert (offered["clone-saved"], offered["out-of-place"]) == ("verified", "changed")
     assert "no longer changes the tensor that `tokens` came from" in fixes.notes[0]
+
+
+def test_only_what_the_judge_accepts_is_recommended_and_a_design_is_advice():
+    text = """\
+        net = nn.Linear(2, 1)
+        F.mse_loss((net(torch.ones(3, 2)) > 0).float(), torch.ones(3, 1)).backward()"""
+    fixes = search(program(text))
+    changed = [one for one in fixes.candidates if one.judgement.verdict == "changed"]
+    assert {(one.judgement.is_expected, one.recommended) for one in changed} == {(False, False)}
+    assert fixes.best is None
+    assert "`cross_entropy` on the scores" in fixes.notes[0]
+
+
+@pytest.mark.parametrize("keeping", ["total += loss{}", "log.append((step, loss{}))"])
+def test_a_warning_about_kept_graphs_is_fixed(keeping):
+    text = f"total, log = 0, []\n{edited(TRAINING, FIX)}    {keeping}\n"
+    fixes = search(program(text.format("")))
+    assert fixes.diagnosis.findings == ()
+    assert fixes.best.edits[0].text == text.format(".detach()")
+    assert fixes.summary == "Found a fix that keeps the gradients. 1 edit was tried."
+
+
+def test_a_loop_that_kept_the_old_optimizer_gets_the_new_one():
+    new = "".join(TRAINING.splitlines(keepends=True)[:2]).replace("optimizer", "new")
+    best = search(program(edited(TRAINING, FIX | {"for step": f"{new}for step"}))).best
+    assert "    new.zero_grad()\n    loss.backward()\n    new.step()" in best.edits[0].text
+
+
+def test_a_fix_says_that_it_leaves_an_evaluation_building_graphs():
+    encode = "@torch.no_grad()\ndef encode(x):\n    return body(x)\n"
+    text = encode + edited(TRAINING, FIX | {"body(x).tanh": "encode(x).tanh"})
+    notes = [search(program(text + end)).best.judgement.notes for end in ("", "encode(x).sum()")]
+    assert [any("builds graphs" in note for note in one) for one in notes] == [False, True]
 
 
 def test_a_copied_line_draws_no_new_batch():

@@ -37,6 +37,15 @@ def rewritten(case):
     }
 
 
+def test_the_new_names_collide_and_look_like_pytorchs_own():
+    renamings = [
+        new_names((path.read_text() for path in case.glob("*.py")), case.name)
+        for case in CASES[::4]
+    ]
+    assert sum(len(set(one.values())) < len(one) for one in renamings) > len(renamings) / 3
+    assert {"grad", "data", "step"} <= {name[:4] for one in renamings for name in one.values()}
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_the_findings_stay(case):
     texts = rewritten(case)

@@ -1,5 +1,6 @@
 """Rewrites a program with misleading names and other spellings. Lines and results stay the same."""
 
+import ast
 import builtins
 import random
 import re
@@ -13,6 +14,7 @@ import torch
 MISLEADING = (
     *("tgt_vocab", "T", "M", "advantage", "old_policy", "teacher", "loss_total", "mask", "scaler"),
     *("env", "sched", "memory_bank", "reset_all", "init_state", "quantised", "LSTM", "fake"),
+    *("grade", "grad_scale", "data_in", "dataset", "step_size", "stepper", "backward_pass"),
 )
 _LIBRARIES = {"torch": "th", "nn": "layers", "F": "fn", "np": "numeric"}
 _FUNCTIONS = {"exp", "log", "sqrt", "sigmoid", "tanh", "relu"}
@@ -29,6 +31,7 @@ _THEIR_ATTRIBUTES |= {"step", "sample", "rsample", "log_prob", "jvp", "setup_con
 
 def new_names(texts, seed):
     """Map the names that these versions of one program bind, and are free to change."""
+    texts = list(texts)
     bound, fixed, used, own, attributes = set(), set(dir(builtins)) | {"self"}, set(), set(), set()
     for tree in map(cst.parse_module, texts):
         for node in m.findall(tree, m.AssignTarget() | m.For() | m.CompFor()):
@@ -44,8 +47,33 @@ def new_names(texts, seed):
     fixed |= (attributes - own) | ((attributes | own) & _THEIR_ATTRIBUTES)
     names = sorted(name for name in (bound | own) - fixed if not name.startswith("_"))
     random.Random(seed).shuffle(names)
-    pool = (f"{word}{number or ''}" for number in range(99) for word in MISLEADING)
-    return dict(zip(names, (name for name in pool if name not in used), strict=False))
+    words = random.Random(seed).sample(MISLEADING, len(MISLEADING))
+    pool = (f"{word}{number or ''}" for number in range(99) for word in words)
+    unused = (name for name in pool if name not in used)
+    homes, renamed, taken = _homes(texts), {}, {}
+    for name in names:  # the local variables of different functions get the same names
+        home = homes.get(name)
+        twins = (new for new, others in taken.items() if home and home.isdisjoint(others))
+        renamed[name] = next(twins, None) or next(unused)
+        if home:
+            taken[renamed[name]] = taken.get(renamed[name], set()) | home
+    return renamed
+
+
+def _homes(texts):
+    """Map each name that occurs only as a variable in functions to those functions' names."""
+    homes, elsewhere = {}, set()
+    for tree in map(ast.parse, texts):
+        tops = [n for one in tree.body for n in (one.body if type(one) is ast.ClassDef else [one])]
+        for top in tops:
+            for node in ast.walk(top):
+                name = getattr(node, "id", None) or getattr(node, "arg", None)
+                if name and isinstance(top, ast.FunctionDef):
+                    homes.setdefault(name, set()).add(top.name)
+                elsewhere |= {getattr(node, "attr", None), getattr(node, "name", None)}
+                elsewhere |= set() if isinstance(top, ast.FunctionDef) else {name}
+        elsewhere |= {one.name for one in tree.body if isinstance(one, ast.ClassDef)}
+    return {name: home for name, home in homes.items() if name not in elsewhere}
 
 
 def respelled(text, names, write_lines=()):

@@ -13,7 +13,57 @@ LEFT_OUT = edited(HEALTHY, {"for step": f"{NEW_HEAD}for step"})
 HAND_OVER = {NEW_HEAD: "", "optimizer = ": f"{NEW_HEAD}optimizer = "}
 STEP = "    optimizer.step()\n"
 
+STALE = """\
+body, head, x = nn.Linear(3, 4), nn.Linear(4, 1), torch.randn(5, 3)
+optimizer = torch.optim.SGD([*body.parameters(), *head.parameters()], lr=0.1)
+features = body(x).tanh()
+for step in range(4):
+    optimizer.zero_grad()
+    head(features).square().mean().backward()
+    optimizer.step()
+"""
+AGAIN = {"head(features)": "head(body(x).tanh())"}
+NO_LEAF = """\
+w = torch.randn(3, requires_grad=True) * 0.5
+optimizer = torch.optim.SGD([w], lr=0.1)
+w.square().sum().backward()
+optimizer.step()
+"""
+LEAF = {"optimizer = ": "w = w.detach().requires_grad_()\noptimizer = "}
+SPOILT = """\
+net = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3))
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+for scale in (1, 0, 1):
+    x = torch.rand(4, 3) * scale
+    loss = (net(x / x.max()) - x).square().mean()
+    if loss.isfinite():
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+"""
+GUARD = {"x.max()": "x.max().clamp(min=1e-8)"}
+
 EDITS = {
+    STALE: {
+        "computed again": (AGAIN, "changed", ["forward"], True),
+        "another function": ({"(features)": "(body(x).sigmoid())"}, "changed", ["forward"], False),
+        "with a late change": (
+            AGAIN | {".square()": ".square().mul(1 + (step > 2))"},
+            "changed",
+            ["forward"],
+            False,
+        ),
+        "with one more step": (AGAIN | {"(4):": "(5):"}, "changed", ["steps"], False),
+    },
+    NO_LEAF: {
+        "made a leaf": (LEAF, "changed", ["path"], True),
+        "with another rate": (LEAF | {"0.1": "0.2"}, "changed", ["path"], False),
+        "without the factor": ({" * 0.5": ""}, "changed", ["path"], False),
+    },
+    SPOILT: {
+        "guarded": (GUARD, "changed", ["steps"], True),
+        "with another loss": (GUARD | {".square()": ".abs()"}, "changed", ["steps"], False),
+    },
     CUT: {
         "the cut mended": (MEND, "changed", ["path"], True),
         "with the sign flipped": (MEND | {"= F.mse": "= -F.mse"}, "changed", ["forward"], False),
@@ -48,7 +98,11 @@ EDITS = {
 }
 
 
-@pytest.mark.parametrize("text", EDITS, ids=["a cut", "no update", "an overwrite"])
+@pytest.mark.parametrize(
+    "text",
+    EDITS,
+    ids=["old values", "no reference", "statistics", "a cut", "no update", "an overwrite"],
+)
 def test_the_type_of_a_difference_and_whether_it_is_expected(text):
     judge, found = Judge(program(text), PATIENT), {}
     for name, (changes, *_) in EDITS[text].items():

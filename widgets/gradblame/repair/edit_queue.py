@@ -56,7 +56,13 @@ class EditQueue:
         self.attempts: list[EditAttempt] = []
         self._is_for_warning = spec_of(diagnosis.findings[0].kind).is_warning
         self._seen = {program}
-        self._extend(None, diagnosis)
+        for index in range(len(diagnosis.findings)):  # the first for which there is an edit
+            self.diagnosis = structs.replace(diagnosis, findings=diagnosis.findings[index:])
+            self._extend(None, self.diagnosis)
+            if self.attempts:
+                break
+        else:
+            self.diagnosis = diagnosis
 
     @property
     def tried(self) -> list[EditAttempt]:

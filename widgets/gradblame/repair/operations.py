@@ -13,7 +13,7 @@ from typing import NamedTuple
 import libcst as cst
 
 from gradblame.repair.cst import def_use, patches, value_types
-from gradblame.repair.cst.code import Node
+from gradblame.repair.cst.code import Code, Node
 from gradblame.repair.cst.nodes import dotted, keyword, torch_name
 from gradblame.repair.cst.patches import Patch
 from gradblame.repair.fault import Fault
@@ -96,6 +96,8 @@ def set_argument(name: str, value: str, instead_of: str = "") -> Operation:
             return patches.replace(code, rival.value, "True") + patches.replace(
                 code, given.value, text
             )
+        if given and text.startswith("{") and _has_other_entries(code, given.value, text):
+            return patches.surround(code, given.value, "{**", f", {text[1:]}")
         # Where a helper takes the option as an argument, its caller sets it.
         source = def_use.definition(code, dotted(given.value), call) if given else None
         if isinstance(source, cst.Param) and (caller := fault.blame.caller_of(source)):
@@ -105,6 +107,13 @@ def set_argument(name: str, value: str, instead_of: str = "") -> Operation:
         return patches.set_argument(code, call, name, text)
 
     return operation
+
+
+def _has_other_entries(code: Code, old: Node, new: str) -> bool:
+    if not isinstance(old, cst.Dict):
+        return dotted(old) != "None"
+    keys = (code.text(one.key) if isinstance(one, cst.DictElement) else "*" for one in old.elements)
+    return any(key.strip("\"'") not in new.split('"') for key in keys)
 
 
 def drop_argument(fault: Fault, argument: Node, place: Place) -> list[Patch]:

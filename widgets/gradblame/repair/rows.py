@@ -71,6 +71,8 @@ def _passing(
 _CLONE, _COPY_FIRST = op.wrap("{}.clone()"), op.insert("{} = {}.clone()")
 _OUT_OF_PLACE = "Make {} out of place"
 _NOT_REENTRANT = 'gradient_checkpointing_kwargs={"use_reentrant": False}'
+_RERUNS: tuple[Cause, ...] = ("function", "no_grad", "twice", "unused", "")
+_FROZEN: tuple[Cause, ...] = ("frozen", "")
 
 # fmt: off
 ROWS: dict[str, tuple[Row, ...]] = {
@@ -121,14 +123,14 @@ ROWS: dict[str, tuple[Row, ...]] = {
             "Restrict {} to the parameters of {anchor}", doubt=SECOND_CHOICE),
     ),
     "library-setting": (
-        _passing(calls_of("checkpoint", "checkpoint_sequential"), "use_reentrant=False"),
+        _passing(calls_of("checkpoint", "checkpoint_sequential"), "use_reentrant=False", _RERUNS),
         _passing(calls_of("gradient_checkpointing_enable", "prepare_model_for_kbit_training"),
-                 _NOT_REENTRANT),
+                 _NOT_REENTRANT, _RERUNS),
         _passing(calls_of("TrainingArguments", "Seq2SeqTrainingArguments", "SFTConfig",
-                          having="gradient_checkpointing"), _NOT_REENTRANT),
-        _passing(calls_of("from_pretrained", on="PeftModel"), "is_trainable=True"),
-        _passing(calls_of("load_adapter"), "is_trainable=True"),
-        _passing(calls_of("LoraConfig", having="inference_mode"), "inference_mode=False"),
+                          having="gradient_checkpointing"), _NOT_REENTRANT, _RERUNS),
+        _passing(calls_of("from_pretrained", on="PeftModel"), "is_trainable=True", _FROZEN),
+        _passing(calls_of("load_adapter"), "is_trainable=True", _FROZEN),
+        _passing(calls_of("LoraConfig", having="inference_mode"), "inference_mode=False", _FROZEN),
     ),
     "find-unused": (
         _passing(calls_of("DistributedDataParallel"), "find_unused_parameters=True",

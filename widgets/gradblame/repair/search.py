@@ -127,11 +127,13 @@ class _Search:
             return Fixes(diagnosis, summary=summaries.without_finding(diagnosis), done=True)
         self.diagnosis = diagnosis
         diagnosis = structs.replace(diagnosis, findings=_to_mend(diagnosis))
-        self.notes += summaries.notes(self.program, diagnosis)
-        if not trials:
+        if trials:
+            self._add_queue(self.program, diagnosis, types)
+        else:
             self.queues.append(EditQueue(self.program, diagnosis, types))
+        self.notes += summaries.notes(self.program, self.queues[0].diagnosis)
+        if not trials:
             return self._snapshot(summaries.NO_TRIALS, done=True)
-        self._add_queue(self.program, diagnosis, types)
         while self._try_all() and self._meets_later_fault():
             pass
         slow = summaries.SLOW if self.queues[-1].best else summaries.SLOW_WITHOUT_FIX

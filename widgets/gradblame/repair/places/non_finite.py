@@ -75,18 +75,29 @@ def missing_labels(fault: Fault) -> Iterator[Place]:
     ops = list(filter(None, map(code.node_at, labels)))
     is_masked = any(isinstance(one, cst.Subscript) or called(one) in _SELECTING for one in ops[1:])
     if is_masked and fault.finding.has_cause("constant", "input"):
-        for op in ops:
-            given = (one for one in operands_of(code, op) if _is_computed_with(code, one))
-            yield from (Place([one]) for one in given if _is_data(fault, one))
+        operands = dict.fromkeys(one for op in reversed(ops) for one in _data_in(fault, op))
+        yield from (Place([one]) for one in list(operands)[:_TRIES])
     for test in (one for one in code.everywhere(cst.Call) if called(one) in ("isnan", "isfinite")):
         name = dotted(subject_of(code, test))
         uses = [use for use in def_use.uses(code, code.scope(test)) if name and dotted(use) == name]
         yield Place([use for use in uses if _is_computed_with(code, use)], SECOND_CHOICE)
 
 
-def _is_data(fault: Fault, operand: Node) -> bool:
-    has_graph = any(one.requires_grad for one in types_of(fault.code, operand))
-    return not (has_graph or fault.nodes_made_in(operand, whole=True))
+def _data_in(fault: Fault, op: Node) -> Iterator[Node]:
+    """Yield the operands without a graph from which an op's input is computed, nearest first."""
+    code, start = fault.code, fault.code.place(op).start
+    body = def_use.small_statements(code, code.scope(op))
+    earlier = [one for one in body if code.place(one).end <= start]
+    for part in (op, *reversed(def_use.feeding(code, earlier, def_use.reads(code, op)))):
+        for outer in code.find(part, cst.Call, cst.BinaryOperation):
+            for one in operands_of(code, outer) if fault.nodes_made_in(outer, whole=True) else ():
+                has_graph = any(each.requires_grad for each in types_of(code, one))
+                if _is_computed_with(code, one) and not (has_graph or _computes(fault, one)):
+                    yield one
+
+
+def _computes(fault: Fault, operand: Node) -> bool:
+    return bool(fault.nodes_made_in(operand, whole=True))
 
 
 def _is_computed_with(code: Code, use: Node) -> bool:

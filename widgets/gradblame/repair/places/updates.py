@@ -99,6 +99,8 @@ def kept_values(fault: Fault) -> Iterator[Place]:
             if bound and (bound & def_use.reads(code, one) or not is_plain):
                 uses = (use for use in def_use.uses(code, one) if dotted(use) not in bound)
                 yield Place([use for use in uses if _has_graph(fault, use)])
+        if isinstance(small, cst.Assign):
+            yield Place([small.value], SECOND_CHOICE)
 
 
 def loss(fault: Fault) -> Iterator[Place]:

@@ -24,6 +24,7 @@ from gradblame.trial.judging.policy import Policy
 
 _GUARD = 0.01
 """A guard moves an op's input off the point with no derivative, and so moves the loss a little."""
+_SAME_FINITE_LOSSES = "from the same weights, each finite loss is the same"
 
 
 @dataclass
@@ -74,6 +75,11 @@ class Expectation:
         is_kept = self.evidence.has_loss_at(at, _GUARD)  # a mask may have kept that loss finite
         return "before that, the two programs agree" if is_kept else ""
 
+    def of_a_skipped_nan(self) -> str:
+        """For a program that skips the step with the NaN, which has spoilt a buffer by then."""
+        is_kept = self._held and self._held.has_every_loss(_GUARD)
+        return _SAME_FINITE_LOSSES if is_kept else ""
+
     def of_a_first_nan(self) -> str:
         """For a program whose very first gradient is NaN, so that only its losses can count."""
         if adds_arithmetic(self.lines) or not (held := self._held):
@@ -81,7 +87,7 @@ class Expectation:
         if not held.has_every_loss(_GUARD):
             return ""
         if held.has_finite_loss():
-            return "from the same weights, each finite loss is the same"
+            return _SAME_FINITE_LOSSES
         return "it changes only the lines of the fault. No loss was finite, so none was compared"
 
     def _keeps_losses(self, may_add_steps: bool = False) -> bool:

@@ -265,19 +265,20 @@ class Rules:
 
     def _after_skipped_nan(self) -> _Ruling | None:
         """For a NaN that reaches no update, since its step is skipped, and does other harm."""
-        if not (self._policy.turns_non_finite and self._evidence.differs and self._case.repeats):
+        evidence = self._evidence
+        if not (self._policy.turns_non_finite and evidence.differences and self._case.repeats):
             return None
-        early = Evidence(self._reference.trace, self._edit.trace, Spread(self._fault))
-        if early.setting or any(one.first is not None for one in early.of("gradient")):
+        first, difference = evidence.differences[0], evidence.difference()
+        is_added = difference.type == "steps" and first.first is not None
+        if not (is_added or difference.type == "state") or evidence.changes_the_rule():
             return None
-        self._differences = (self._evidence.difference(),)
-        agree = "before the NaN, the two programs agree"
-        return self._changed(
-            "The fault is gone: the values that were NaN or infinite stay finite, and training "
-            "goes on with them.",
-            agree if any(one.quantity == "gradient" for one in early.results) else "",
-            "No earlier step can be compared, so check the new gradient.",
-        )
+        if not (why := self._expectation.of_a_skipped_nan()):
+            return None
+        self._differences = (difference,)
+        now = "the module's buffers stay finite"
+        if is_added:
+            now = f"{phrases.names([first.network])} gets an update that the NaN made it skip"
+        return self._changed(f"The fault is gone, and {now}.", why, "")
 
     def _not_comparable(self) -> _Ruling | None:
         evidence = self._evidence

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from gradblame.repair.cst import patches
+from gradblame.repair.cst import def_use, patches
 from gradblame.repair.cst.code import Code, Node
-from gradblame.repair.cst.nodes import called
+from gradblame.repair.cst.nodes import called, dotted, receiver
 from gradblame.repair.cst.value_types import is_member
 from gradblame.repair.fault import Fault
 from gradblame.repair.patterns.cuts import CutInText, cuts_in
@@ -32,6 +32,7 @@ def propose(fault: Fault) -> Iterator[Proposal]:
     blamed = [cut for cut in cuts if cut.node is node or node in cut.parts]
     likely = blamed or [cut for cut in cuts if code.holds(node, cut.node)] or cuts
     for cut in likely[:3]:
+        yield from _before_the_estimator(code, cut)
         # As in `a.item() + b.item()`: with one restored, the other would be a silent fault.
         alike = [one for one in cuts if one.what == cut.what and one.option == cut.option]
         is_one_fault = len(alike) > 1 and cut.leaves_torch  # a second `detach()` may be meant
@@ -66,9 +67,7 @@ def _undo(code: Code, cuts: list[CutInText], doubt: int = USUAL) -> Iterator[Pro
         if len(cuts) == 1
         else f"Remove every `{first.what}` at line {code.line(first.node)}"
     )
-    objection = (
-        _STRAIGHT_THROUGH if any(_is_straight_through(code, cut.node) for cut in cuts) else ""
-    )
+    objection = _STRAIGHT_THROUGH if any(_estimated(code, cut.node) for cut in cuts) else ""
     changes = [patch for cut in cuts for patch in cut.patches]
     doubt += first.doubt
     if first.leaves_torch:
@@ -79,14 +78,27 @@ def _undo(code: Code, cuts: list[CutInText], doubt: int = USUAL) -> Iterator[Pro
     yield Proposal(title, changes, doubt, objection=objection)
 
 
-def _is_straight_through(code: Code, cut: Node) -> bool:
-    """`a + (b - a).detach()`."""
+def _before_the_estimator(code: Code, cut: CutInText) -> Iterator[Proposal]:
+    """Give a loss the value from before a straight-through estimator, which equals its result."""
+    name = dotted(receiver(code, cut.node))
+    body, start = def_use.small_statements(code, code.scope(cut.node)), code.place(cut.node).start
+    sources = (one for one in body if name in def_use.binds(code, one))
+    earlier = [one for one in sources if code.place(one).end <= start]
+    pairs = ((one, _estimated(code, x.node)) for one in earlier for x in cuts_in(code, one))
+    for source, value in [(one, value) for one, value in pairs if value][-1:]:
+        text, changes = code.text(value), []
+        if name in def_use.reads(code, value) or not dotted(value):
+            text = def_use.fresh_name(code, "unestimated")
+            changes = patches.insert_before(code, source, f"{text} = {code.text(value)}")
+        title = f"Give the loss {code.quote(value)} as it is before line {code.line(source)}"
+        yield Proposal(title, changes + patches.replace(code, cut.node, text))
+
+
+def _estimated(code: Code, cut: Node) -> Node | None:
+    """Return `b` for the cut in the straight-through estimator `a + (b - a).detach()`."""
     total = code.parent(cut)
     if not isinstance(total, cst.BinaryOperation) or not isinstance(total.operator, cst.Add):
-        return False
+        return None
     other = code.text(total.left if total.right is cut else total.right)
-    differences = code.find(cut, cst.BinaryOperation)
-    return any(
-        isinstance(one.operator, cst.Subtract) and code.text(one.right) == other
-        for one in differences
-    )
+    differences = (x for x in code.find(cut, cst.BinaryOperation) if code.text(x.right) == other)
+    return next((one.left for one in differences if isinstance(one.operator, cst.Subtract)), None)

@@ -66,7 +66,9 @@ def propose(fault: Fault) -> Iterator[Proposal]:
         else:
             bounds = _RANGES[op.name].format(**sizes)
             changes = [p for one in operands for p in _clamped(code, op, one, bounds)]
-            yield Proposal(f"Give `{op.name}` {names} with `.clamp({bounds})`", changes, doubt)
+            yield Proposal(
+                f"Apply `.clamp({bounds})` to {names} before `{op.name}`", changes, doubt
+            )
 
 
 def _operand(op: Formula) -> Expr | None:
@@ -85,6 +87,7 @@ def _like_operands(fault: Fault, op: Formula) -> list[Expr]:
         overlaps = code.holds(node, op.node) or code.holds(op.node, node)
         is_alike = op.name != "pow" or number(other.operands[-1]) == number(op.operands[-1])
         has_graph = any(one.requires_grad for one in types_of(code, operand))
+        has_graph |= op.name not in _SECOND_OPERAND  # the op itself is in the graph
         is_computed = has_graph or bool(fault.nodes_made_in(operand, whole=True))
         if is_alike and is_computed and not overlaps and not _is_guarded(code, operand):
             found.append(operand)

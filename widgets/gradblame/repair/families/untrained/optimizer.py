@@ -204,6 +204,7 @@ def _step(code: Code, name: str, backward: Node) -> Iterator[Proposal]:
             title, patches.insert_after(code, _last_use(code, backward), f"{name}.step()")
         )
         return
+    yield from _in_place_of(code, name, other)
     twice = [
         one for one in training.steps(code, code.scope(other)) if code.text(one) == code.text(other)
     ]
@@ -215,6 +216,14 @@ def _step(code: Code, name: str, backward: Node) -> Iterator[Proposal]:
         yield Proposal(title_of_swap, patches.replace(code, mistaken, name))
     line = code.text(code.small(other) or other).replace(code.text(other), name, 1)
     yield Proposal(title, patches.insert_after(code, other, line), int(len(twice) > 1))
+
+
+def _in_place_of(code: Code, name: str, old: Expr) -> Iterator[Proposal]:
+    """Let a loop use the new optimizer, where it still uses the one from before."""
+    loop = code.around(old, *def_use.Loop) or code.scope(old)
+    uses = [use for use in def_use.uses(code, loop) if dotted(use) == dotted(old) != ""]
+    changes = [patch for use in uses for patch in patches.replace(code, use, name)]
+    yield Proposal(f"Use `{name}` in place of {code.quote(old)}", changes, SECOND_CHOICE)
 
 
 def _last_use(code: Code, backward: Node) -> Node:
