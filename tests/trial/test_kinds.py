@@ -151,7 +151,7 @@ def test_a_nan_must_be_removed_where_it_is_made():
         ROOT,
         (
             {"(step != 2))": "(step != 2) + 1e-30)"},
-            "changed.*step 3. Before that, the two .* agree",
+            "changed.*step 3. That is expected: before that, the two .* agree",
         ),
         ({STEP: f"    {each} p.grad.nan_to_num_(0, 0, 0)\n{STEP}"}, still),
         ({"for step": f"{each} p.register_hook(torch.nan_to_num)\nfor step"}, still),

@@ -4,8 +4,8 @@ from gradblame.repair.listing import joined_title
 
 
 def test_steps_that_differ_only_in_code_and_line_are_said_once():
-    titles = ["Detach `a` where line 3 uses it", "Detach `b` where line 4 uses it"]
-    assert joined_title(titles) == "Detach `a` and `b` where lines 3 and 4 use them"
+    titles = ["Detach `a` for line 3", "Detach `b` for line 4"]
+    assert joined_title(titles) == "Detach `a` and `b` for lines 3 and 4"
 
 
 def test_different_steps_follow_each_other():

@@ -18,6 +18,7 @@ from gradblame.trial.judging.case import Case
 from gradblame.trial.judging.coverage import Coverage
 from gradblame.trial.judging.edited_lines import EditedLines
 from gradblame.trial.judging.evidence import Evidence
+from gradblame.trial.judging.expectation import Expectation
 from gradblame.trial.judging.policy import Policy
 from gradblame.trial.judging.reference import Reference
 from gradblame.trial.judging.stop_rule import StopRule
@@ -45,7 +46,8 @@ def said(fault, reference, edit, more=None):
     coverage = Coverage(runs, edit, EditedLines(new=more.pop("lines", ())))
     evidence = Evidence(runs.trace, edit.trace, finite_part(runs.trace), more.pop("shared", False))
     program = cells_program([Source("cell 1", "")])
-    judgement = decide(Case(policy, runs, edit, program, coverage, evidence, **more))
+    case = Case(policy, runs, edit, program, coverage, evidence, **more)
+    judgement = decide(case, Expectation(policy, coverage.lines, evidence, lambda: None, tuple))
     return f"{judgement.verdict}: {judgement.reason}"
 
 
@@ -74,7 +76,7 @@ RULES = {
     "asked in vain": ((MISSING, RAISES, EMPTY_CALL), "masked", "no path to any of its inputs"),
     "a lost network": ((OVERWRITTEN, BOTH, SAME), "masked", "`v` no longer learns"),
     "a lost update": ((OVERWRITTEN, SAME, trace(weight(rate=0))), "masked", "never updated"),
-    "NaN mended": ((NAN_FAULT, TURNS_NAN, SAME), "changed", "Before that, the two programs agree"),
+    "NaN mended": ((NAN_FAULT, TURNS_NAN, SAME), "changed", "before that, the two programs agree"),
     "NaN mended, and more": (
         (NAN_FAULT, TURNS_NAN, trace(weight(gradients=(1, 3, 3, 4, 5, 6)))),
         "changed",

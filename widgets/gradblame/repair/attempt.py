@@ -40,7 +40,7 @@ class EditAttempt:
     """Over its steps: the sum of the doubts, and of the proposals that came before each."""
     judgement: Judgement | None = None
     later_fault: str = ""
-    """Says what the program runs into long after the fault that this attempt fixes."""
+    """Says what remains although its trial passed: a much later fault, or the warning."""
 
     @property
     def steps(self) -> list[EditAttempt]:

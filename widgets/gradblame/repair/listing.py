@@ -41,7 +41,10 @@ def candidate(
 
 
 def joined_title(titles: Sequence[str]) -> str:
-    """Join the steps' titles. Those that differ only in their code or line are said once."""
+    """Join the steps' titles. Those that differ only in their code or line are said once.
+
+    So a title must read well with several of each: it has no verb whose subject they are.
+    """
     alike: dict[tuple[str, ...], list[list[str]]] = {}
     for title in titles:
         parts = _PARTICULARS.split(title)
@@ -51,5 +54,4 @@ def joined_title(titles: Sequence[str]) -> str:
         for group in alike.values()
     )
     text = "; then ".join([first, *(title[0].lower() + title[1:] for title in rest)])
-    text = re.sub(r"\bline(?= \d+(, | and )\d)", "lines", text)
-    return re.sub(r"(\blines [^`;]+) uses it", r"\1 use them", text)
+    return re.sub(r"\bline(?= \d+(, | and )\d)", "lines", text)

@@ -11,20 +11,22 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from gradblame.model.finding import Cause
-from gradblame.repair import operations as op
+from gradblame.repair import edit_operations as op
+from gradblame.repair.edit_operations import Operation, Spot
 from gradblame.repair.fault import Fault
-from gradblame.repair.operations import Operation, Place
-from gradblame.repair.places import non_finite, updates, writes
-from gradblame.repair.places.updates import calls_of
+from gradblame.repair.places import of_nans as nans
+from gradblame.repair.places import of_updates as updates
+from gradblame.repair.places import of_writes as writes
+from gradblame.repair.places.of_updates import calls_of
 from gradblame.repair.proposal import SECOND_CHOICE, UNLIKELY, USUAL, Proposal
 from gradblame.text import listed
 
 
 @dataclass(frozen=True)
-class Row:
-    """One operation, and where it applies. `Proposal` explains the last five fields."""
+class Recipe:
+    """One row: an operation, and where it applies. `Proposal` explains the last five fields."""
 
-    places: Callable[[Fault], Iterable[Place]]
+    places: Callable[[Fault], Iterable[Spot]]
     operation: Operation
     title: str
     causes: tuple[Cause, ...] = ()
@@ -53,19 +55,19 @@ class Row:
 
 
 def _passing(
-    places: Callable[[Fault], Iterable[Place]],
+    places: Callable[[Fault], Iterable[Spot]],
     argument: str,
     causes: tuple[Cause, ...] = (),
     *,
     keeps: bool = False,
     instead_of: str = "",
     objection: str = "",
-) -> Row:
+) -> Recipe:
     """Return the row that passes an argument such as "retain_graph=True"."""
     name, _, value = argument.partition("=")
     title = "Pass `" + argument.replace("{", "{{").replace("}", "}}") + "` to {}"
     operation = op.set_argument(name, value, instead_of)
-    return Row(places, operation, title, causes, keeps=keeps, objection=objection)
+    return Recipe(places, operation, title, causes, keeps=keeps, objection=objection)
 
 
 _CLONE, _COPY_FIRST = op.wrap("{}.clone()"), op.insert("{} = {}.clone()")
@@ -75,16 +77,16 @@ _RERUNS: tuple[Cause, ...] = ("function", "no_grad", "twice", "unused", "")
 _FROZEN: tuple[Cause, ...] = ("frozen", "")
 
 # fmt: off
-ROWS: dict[str, tuple[Row, ...]] = {
+ROWS: dict[str, tuple[Recipe, ...]] = {
     "out-of-place": (
-        Row(writes.write, op.out_of_place, _OUT_OF_PLACE, keeps=True),
-        Row(writes.hidden_write, op.out_of_place, _OUT_OF_PLACE, shows_write=True),
-        Row(writes.write_to_own_variable, op.out_of_place, _OUT_OF_PLACE,
+        Recipe(writes.write, op.out_of_place, _OUT_OF_PLACE, keeps=True),
+        Recipe(writes.hidden_write, op.out_of_place, _OUT_OF_PLACE, shows_write=True),
+        Recipe(writes.write_to_own_variable, op.out_of_place, _OUT_OF_PLACE,
             difference="the write no longer changes the tensor that `{value}` came from."),
     ),
     "inplace-flag": (
-        Row(writes.inplace_flags, op.drop_argument, "Turn off `inplace` {value}", keeps=True),
-        Row(writes.writing_module,
+        Recipe(writes.inplace_flags, op.drop_argument, "Turn off `inplace` {value}", keeps=True),
+        Recipe(writes.writing_module,
             op.insert("for submodule in {}.modules():",
                       '\tif getattr(submodule, "inplace", False):',
                       "\t\tsubmodule.inplace = False"),
@@ -92,24 +94,24 @@ ROWS: dict[str, tuple[Row, ...]] = {
             doubt=UNLIKELY, keeps=True),
     ),
     "clone-saved": (
-        Row(writes.saved_results, _CLONE, "Hand on a copy of {}", keeps=True),
-        Row(writes.saved_targets, op.insert("{} = {}.clone()", below=True),
+        Recipe(writes.saved_results, _CLONE, "Hand on a copy of {}", keeps=True),
+        Recipe(writes.saved_targets, op.insert("{} = {}.clone()", below=True),
             "Go on with a copy of {} after line {line}", keeps=True),
-        Row(writes.saved_operands, _CLONE, "Let line {line} save a copy of {}", keeps=True),
+        Recipe(writes.saved_operands, _CLONE, "Let line {line} save a copy of {}", keeps=True),
     ),
     "clone-written": (
-        Row(writes.handovers, op.wrap("{}.{value}()"), "Hand on a copy of {} at line {line}",
+        Recipe(writes.handovers, op.wrap("{}.{value}()"), "Hand on a copy of {} at line {line}",
             keeps=True),
-        Row(writes.written_variable, op.insert("{} = {}.{value}()"),
-            "Copy {} before line {line} writes to it", keeps=True),
-        Row(writes.arguments_of_writer, _CLONE, "Pass {value} a copy of {}", keeps=True),
+        Recipe(writes.written_variable, op.insert("{} = {}.{value}()"),
+            "Copy {} before the write in line {line}", keeps=True),
+        Recipe(writes.arguments_of_writer, _CLONE, "Pass {value} a copy of {}", keeps=True),
     ),
     "leave-inference": (
-        Row(writes.inference_switches, op.wrap("{torch}.{value}"),
+        Recipe(writes.inference_switches, op.wrap("{torch}.{value}"),
             "Use `no_grad` instead of `inference_mode` at line {line}"),
-        Row(writes.refused_operands, _CLONE, "Give line {line} a copy of {}", ("saved",),
+        Recipe(writes.refused_operands, _CLONE, "Give line {line} a copy of {}", ("saved",),
             SECOND_CHOICE),
-        Row(writes.refused_variable, _COPY_FIRST, "Copy {} before line {line}",
+        Recipe(writes.refused_variable, _COPY_FIRST, "Copy {} before line {line}",
             ("written", "requires-grad"), UNLIKELY),
     ),
     "retain-graph": (_passing(updates.freeing_call, "retain_graph=True", keeps=True),),
@@ -117,9 +119,9 @@ ROWS: dict[str, tuple[Row, ...]] = {
         _passing(updates.inner_gradient, "create_graph=True", instead_of="retain_graph"),
     ),
     "restrict-inputs": (
-        Row(updates.inputs_of_inner_loss, op.detach,
+        Recipe(updates.inputs_of_inner_loss, op.detach,
             "Detach {} in the inner loss at line {line}", ("backward", "foreign")),
-        Row(updates.leaking_call, op.set_argument("inputs", "{value}"),
+        Recipe(updates.leaking_call, op.set_argument("inputs", "{value}"),
             "Restrict {} to the parameters of {anchor}", doubt=SECOND_CHOICE),
     ),
     "library-setting": (
@@ -137,44 +139,45 @@ ROWS: dict[str, tuple[Row, ...]] = {
                  ("unused", "frozen")),
     ),
     "skip-constant": (
-        Row(updates.named_loss, op.enclose("if {}.requires_grad:"),
+        Recipe(updates.named_loss, op.enclose("if {}.requires_grad:"),
             "Go backward only if {} has a graph", ("constant",)),
     ),
     "keep-gradient": (
-        Row(updates.early_clearing, op.delete, "Remove {} at line {line}"),
-        Row(updates.early_clearing, op.move_below, "Move {} below {anchor}"),
+        Recipe(updates.early_clearing, op.delete, "Remove {} at line {line}"),
+        Recipe(updates.early_clearing, op.move_below, "Move {} below {anchor}"),
     ),
     "drop-graph": (
-        Row(updates.kept_values, op.detach, "Keep {} without its graph at line {line}", keeps=True),
+        Recipe(updates.kept_values, op.detach, "Keep {} without its graph at line {line}",
+            keeps=True),
     ),
     "freeze": (
-        Row(updates.idle_networks, op.wrap("{}.requires_grad_(False)"), "Freeze `{value}`",
+        Recipe(updates.idle_networks, op.wrap("{}.requires_grad_(False)"), "Freeze `{value}`",
             ("piles-up",), keeps=True),
     ),
     "retain-grad": (
-        Row(updates.tensor_whose_grad_is_read, op.insert("{}.retain_grad()"),
+        Recipe(updates.tensor_whose_grad_is_read, op.insert("{}.retain_grad()"),
             "Call `retain_grad()` on {} before {anchor}", ("non-leaf-read",)),
-        Row(updates.new_variables, op.insert("{}.retain_grad()", below=True),
+        Recipe(updates.new_variables, op.insert("{}.retain_grad()", below=True),
             "Call `retain_grad()` on {} where it is made", ("non-leaf-read",)),
     ),
     "finite-mask": (
-        Row(non_finite.infinities, op.wrap("{value}"), "Use `{value}` instead of {} at line {line}",
+        Recipe(nans.infinities, op.wrap("{value}"), "Use `{value}` instead of {} at line {line}",
             ("constant", "undefined", "input")),
-        Row(non_finite.missing_labels, op.wrap("{}.nan_to_num()"),
-            "Replace the NaN in {} before line {line} computes with it"),
+        Recipe(nans.missing_labels, op.wrap("{}.nan_to_num()"),
+            "Replace the NaN in {} before the arithmetic in line {line}"),
     ),
 }
-TEMPTING: dict[str, Row] = {
-    "through-data": Row(
+TEMPTING: dict[str, Recipe] = {
+    "through-data": Recipe(
         writes.plain_target, op.wrap("{}.data"), "Write to {} through `.data`",
         objection="`.data` turns off PyTorch's check, and hides the write from autograd."),
     "retain-against-step": _passing(
         updates.backward_before_step, "retain_graph=True",
         objection="`retain_graph` keeps values from being freed, not from being overwritten."),
-    "require-grad-on-loss": Row(
+    "require-grad-on-loss": Recipe(
         updates.loss, op.wrap("{}.requires_grad_()"), "Call `requires_grad_()` on {}",
         objection="That makes the loss a leaf of its own: no gradient reaches the network."),
-    "scrub-gradient": Row(
+    "scrub-gradient": Recipe(
         updates.optimizer_of_step,
         op.insert("for trained in {value}:",
                   "\ttrained.grad = None if trained.grad is None else "

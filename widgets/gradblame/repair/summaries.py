@@ -41,7 +41,7 @@ def summary(candidates: Sequence[Candidate], why_untried: str) -> str:
     if best and best.judgement.verdict == "verified":
         return f"Found a fix that keeps the gradients. {tally}"
     if best:
-        return f"Found a fix. It changes the training, as a fix of this fault must. {tally}"
+        return f"Found a fix. It changes the training, in the way that is expected. {tally}"
     if not candidates:
         return "No fix found: gradblame knows no edit for these lines. The diagnosis shows where."
     if not tried:
@@ -52,6 +52,11 @@ def summary(candidates: Sequence[Candidate], why_untried: str) -> str:
     reasons = {one.judgement.reason for one in candidates if one.judgement.verdict == "unchecked"}
     if len(reasons) == 1 and all(one.judgement.verdict == "unchecked" for one in candidates):
         return f"No edit could be checked. {reasons.pop()}"
+    if changing := sum(one.judgement.verdict == "changed" for one in candidates):
+        return (
+            f"No fix found that can be recommended. With {_edits(changing)} the fault is gone, "
+            f"but the training changes in a way that you must check. {tally}"
+        )
     return f"No fix found. {tally}"
 
 

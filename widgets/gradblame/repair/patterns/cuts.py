@@ -78,8 +78,15 @@ def _chain(code: Code, node: Expr) -> Iterator[CutInText]:
         changes = patches.keep_only(code, node, inner)
         if "clone" in words or "copy" in words:
             changes += patches.surround(code, node, "", ".clone()")
+        elif _assigns_back(code, node, inner) and _LEAVING.isdisjoint(words):
+            changes = patches.delete(code, [code.statement(node)])
         leaves = not _LEAVING.isdisjoint(words)
         yield CutInText(node, cutting[0], title, changes, parts, leaves)
+
+
+def _assigns_back(code: Code, node: Expr, inner: Expr) -> bool:
+    """Whether the statement is like `x = x.detach()`, of which nothing needs to stay."""
+    return code.text(code.statement(node)) == f"{code.text(inner)} = {code.text(node)}"
 
 
 def _wrapper(code: Code, call: Expr) -> Iterator[CutInText]:

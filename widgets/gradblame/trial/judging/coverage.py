@@ -125,8 +125,6 @@ class Coverage:
         trace = self.reference.trace
         steps = max((len(history.applied) for history in trace.histories), default=0)
         number, unit = (steps, "step") if steps else (len(trace.passes), "backward call")
-        if number == 0:
-            return "The comparison ended before the first backward call."
         if number == 1:
             return f"Only the first {unit} was compared."
         return f"Only the first {count(number, unit)} were compared."

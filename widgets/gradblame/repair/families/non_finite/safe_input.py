@@ -129,9 +129,7 @@ def _in_the_other_branch(code: Code, op: Formula, operand: Expr) -> Iterator[Pro
             safe = _HARMLESS.get(op.name, "1.0")
             start = f"{torch_name(code, call)}.where({test}, "
             before, after = (start, f", {safe})") if is_chosen else (f"{start}{safe}, ", ")")
-            title = (
-                f"Give `{op.name}` a harmless input where line {code.line(call)} drops its result"
-            )
+            title = f"Give `{op.name}` a harmless input under the mask in line {code.line(call)}"
             yield Proposal(title, patches.surround(code, operand, before, after), PROGRAMS_OWN)
             return
 
@@ -150,7 +148,7 @@ def _masked_first(code: Code, op: Formula, operand: Expr, scrub: cst.Call) -> It
         *patches.surround(code, operand, start, ", 1.0)"),
         Patch(file, last, code.place(scrub).end, f", {fill})"),
     ]
-    title = f"Mask the elements by {code.quote(operand)} before `{op.name}` computes with them"
+    title = f"Mask the elements by {code.quote(operand)} before `{op.name}`, not after it"
     yield Proposal(title, changes, PROGRAMS_OWN)
 
 

@@ -190,10 +190,10 @@ def _in_the_method(
         text = detached(name, seen)
         if uses and text and not any(isinstance(code.parent(u), cst.Comparison) for u in uses):
             changes += patches.insert_before(code, code.statements(uses[0])[-1], f"{name} = {text}")
-    title = f"Detach {names} before each call uses it"
-    yield Proposal(title, changes)
+    title = f"Detach {names} at the start of each call"
+    yield Proposal(title, changes, SECOND_CHOICE)  # an update may be made of several calls
     changes = [patch for _, value in stores for patch in value_types.detach(code, value)]
-    yield Proposal(f"Store {names} detached", changes, SECOND_CHOICE)
+    yield Proposal(f"Store {names} detached", changes, UNLIKELY)
 
 
 def _stores(code: Code, frame: Node) -> list[tuple[str, Expr]]:

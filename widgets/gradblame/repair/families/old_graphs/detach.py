@@ -159,7 +159,7 @@ def _is_old_target(fault: Fault, maker: Node) -> bool:
 
 
 def _at(code: Code, name: str, uses: list[Expr], is_constant: bool) -> Proposal:
-    title = f"Detach `{name}` where line {code.line(uses[0])} uses it"
+    title = f"Detach `{name}` for line {code.line(uses[0])}"
     return _proposal(code, title, uses, is_constant)
 
 

@@ -41,7 +41,7 @@ def propose(fault: Fault) -> Iterator[Proposal]:
     code, (small, value) = fault.code, weight
     leaf = training.new_leaf(code, value)
     subject = code.quote(small.targets[0].target if isinstance(small, cst.Assign) else value)
-    title = f"Make {subject} a leaf"
+    title = f"Make a leaf for {subject}"
     if leaf is None:
         if fault.finding.has_cause("non-leaf-read", "non-leaf-optimized"):
             is_wanted = fault.finding.error or training.is_meant_as_a_leaf(code, small)

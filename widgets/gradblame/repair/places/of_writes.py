@@ -21,8 +21,8 @@ from gradblame.repair.cst.nodes import (
     subject_of,
 )
 from gradblame.repair.cst.value_types import is_a, is_member, may_be
+from gradblame.repair.edit_operations import Spot
 from gradblame.repair.fault import Fault
-from gradblame.repair.operations import Place
 from gradblame.repair.patterns.formulas import operands_of
 from gradblame.repair.patterns.writes import WriteInText, aliases, is_shared, unviewed, write_at
 from gradblame.repair.proposal import SECOND_CHOICE, UNLIKELY, USUAL
@@ -48,25 +48,25 @@ def _is_shared(fault: Fault, write: WriteInText) -> bool:
     return bool(name) and is_shared(fault.code, name, write.node, fault.blame)
 
 
-def write(fault: Fault) -> Iterator[Place]:
+def write(fault: Fault) -> Iterator[Spot]:
     """The guilty write, where neither of the next two functions has it."""
     found = _own_write(fault)
     if found and not any(hidden_write(fault)) and not any(write_to_own_variable(fault)):
         shared = _is_shared(fault, found)
-        yield Place([found.node], int(shared), is_shared=shared)
+        yield Spot([found.node], int(shared), is_shared=shared)
 
 
-def hidden_write(fault: Fault) -> Iterator[Place]:
+def hidden_write(fault: Fault) -> Iterator[Spot]:
     """A write through `.data` to a computed tensor, which has a derivative."""
     nodes = fault.graph.nodes if fault.graph and fault.finding.cause == "data" else ()
     broken = (one.tensor for node in nodes for one in node.saved if one.state == VALUES_CHANGED)
     found = _own_write(fault)
     if found and any(one and one.requires_grad and not one.leaf for one in broken):
         shared = _is_shared(fault, found)
-        yield Place([found.node], int(shared), is_shared=shared)
+        yield Spot([found.node], int(shared), is_shared=shared)
 
 
-def write_to_own_variable(fault: Fault) -> Iterator[Place]:
+def write_to_own_variable(fault: Fault) -> Iterator[Spot]:
     """A write to a name that got its tensor whole from another, and that the code computes on from.
 
     The write is then evidently meant for this name alone, as in `out = x; out += y`.
@@ -83,35 +83,35 @@ def write_to_own_variable(fault: Fault) -> Iterator[Place]:
         value = def_use.value_of(source, name) if isinstance(source, cst.Assign) else None
         is_own = dotted(value).isidentifier()
     if is_own:
-        yield Place([found.node], int(_is_shared(fault, found)), value=name)
+        yield Spot([found.node], int(_is_shared(fault, found)), value=name)
 
 
-def plain_target(fault: Fault) -> Iterator[Place]:
+def plain_target(fault: Fault) -> Iterator[Spot]:
     """The tensor of a write that autograd sees."""
     found = write_at(fault.code, fault.blame.node)
     if found and not fault.finding.has_cause("numpy", "inplace-flag"):
         parts = fault.code.find(found.target, cst.Attribute)
         if not any(is_member(fault.code, one, "data") for one in parts):
-            yield Place([found.tensor])
+            yield Spot([found.tensor])
 
 
-def handovers(fault: Fault) -> Iterator[Place]:
+def handovers(fault: Fault) -> Iterator[Spot]:
     """Each expression by which the written tensor came to its name."""
     code, found = fault.code, _own_write(fault)
     name = dotted(found.tensor) if found and not _container_item(code, found) else ""
     for alias in aliases(code, name, found.node, fault.blame) if found and name else ():
         if may_be(code, alias.value, "tensor", "array"):
             shared = alias.is_shared
-            yield Place([alias.value], int(shared), value=_copier(fault), is_shared=shared)
+            yield Spot([alias.value], int(shared), value=_copier(fault), is_shared=shared)
 
 
-def written_variable(fault: Fault) -> Iterator[Place]:
+def written_variable(fault: Fault) -> Iterator[Spot]:
     if found := _own_write(fault):
         if item := _container_item(fault.code, found):
-            yield Place([item], USUAL, found.node, _copier(fault))
+            yield Spot([item], USUAL, found.node, _copier(fault))
         elif dotted(found.tensor):
             shared = _is_shared(fault, found)
-            yield Place([found.tensor], int(shared), found.node, _copier(fault), is_shared=shared)
+            yield Spot([found.tensor], int(shared), found.node, _copier(fault), is_shared=shared)
 
 
 def _container_item(code: Code, found: WriteInText) -> cst.Subscript | None:
@@ -121,14 +121,14 @@ def _container_item(code: Code, found: WriteInText) -> cst.Subscript | None:
     return next((one for one in starts if is_a(code, one.value, "list", "dict")), None)
 
 
-def arguments_of_writer(fault: Fault) -> Iterator[Place]:
+def arguments_of_writer(fault: Fault) -> Iterator[Spot]:
     """What a call is given that writes out of sight, perhaps in an installed package."""
     code, call = fault.code, fault.blame.node
     if isinstance(call, cst.Call) and not (fault.is_update or write_at(code, call)):
         given = [*positional(call), *(arg.value for arg in call.args if arg.keyword)]
         shared = isinstance(code.parent(call), cst.Expr)
         for value in [one for one in given if may_be(code, one, "tensor")][:3]:
-            yield Place([value], int(shared), value=code.quote(call.func), is_shared=shared)
+            yield Spot([value], int(shared), value=code.quote(call.func), is_shared=shared)
 
 
 def _saving_ops(fault: Fault) -> Iterator[tuple[Node, int]]:
@@ -143,20 +143,20 @@ def _has_result(code: Code, op: Node) -> bool:
     return isinstance(op, cst.BaseExpression) and not isinstance(code.parent(op), cst.Expr)
 
 
-def saved_results(fault: Fault) -> Iterator[Place]:
+def saved_results(fault: Fault) -> Iterator[Spot]:
     for op, doubt in () if fault.is_update else _saving_ops(fault):
         if _has_result(fault.code, op) and may_be(fault.code, op, "tensor"):
-            yield Place([op], doubt)
+            yield Spot([op], doubt)
 
 
-def saved_targets(fault: Fault) -> Iterator[Place]:
+def saved_targets(fault: Fault) -> Iterator[Spot]:
     """The target of an in-place op that saved its own result."""
     for op, doubt in () if fault.is_update else _saving_ops(fault):
         if not _has_result(fault.code, op) and (found := write_at(fault.code, op)):
-            yield Place([found.tensor], doubt, op)
+            yield Spot([found.tensor], doubt, op)
 
 
-def saved_operands(fault: Fault) -> Iterator[Place]:
+def saved_operands(fault: Fault) -> Iterator[Spot]:
     """First the operands that go by the name of an overwritten tensor, then each, then all."""
     code, found = fault.code, write_at(fault.code, fault.blame.node)
     names = (*fault.finding.tensors, dotted(found.tensor) if found else "")
@@ -169,13 +169,13 @@ def saved_operands(fault: Fault) -> Iterator[Place]:
             if isinstance(one, cst.BaseExpression)
             and dotted(unviewed(code, one)).rpartition(".")[2] in suspects
         ]
-        yield Place(named, int(fault.is_update))
+        yield Spot(named, int(fault.is_update))
         if not fault.is_update:
-            yield from (Place([one], int(len(given) > 1)) for one in given[:_TRIES])
-            yield Place(given if len(given) <= _TRIES else [], UNLIKELY)
+            yield from (Spot([one], int(len(given) > 1)) for one in given[:_TRIES])
+            yield Spot(given if len(given) <= _TRIES else [], UNLIKELY)
 
 
-def inplace_flags(fault: Fault) -> Iterator[Place]:
+def inplace_flags(fault: Fault) -> Iterator[Spot]:
     """The `inplace=True` of the module that writes, which may be built far from there."""
     code, site = fault.code, fault.finding.blame
     flags = {call: flag for call in code.everywhere(cst.Call) if (flag := _flag(call))}
@@ -187,11 +187,11 @@ def inplace_flags(fault: Fault) -> Iterator[Place]:
     likely = sorted(named or flags, key=lambda call: not _builds_the_callee(fault, call))
     for index, call in enumerate(likely[:_TRIES]):
         where = f"in {code.quote(call)} at line {code.line(call)}"
-        yield Place([flags[call]], min(index, 1), value=where)
+        yield Spot([flags[call]], min(index, 1), value=where)
     if len(named) > 1:
-        yield Place([flags[call] for call in named], value=f"in every `{called(named[0])}`")
+        yield Spot([flags[call] for call in named], value=f"in every `{called(named[0])}`")
     if len(flags) > max(len(named), 1):
-        yield Place(list(flags.values()), SECOND_CHOICE, value="everywhere")
+        yield Spot(list(flags.values()), SECOND_CHOICE, value="everywhere")
 
 
 def _letters(name: str) -> str:
@@ -220,15 +220,15 @@ def _builds_the_callee(fault: Fault, call: cst.Call) -> bool:
     return is_callee or code.holds(code.statement(blamed), call)
 
 
-def writing_module(fault: Fault) -> Iterator[Place]:
+def writing_module(fault: Fault) -> Iterator[Spot]:
     """The module that the guilty line calls, which an installed package may have built."""
     callee = fault.blame.node.func if isinstance(fault.blame.node, cst.Call) else None
     is_flagged = fault.finding.cause == "inplace-flag" or any(inplace_flags(fault))
     if is_flagged and callee and dotted(callee) and not is_library(fault.code, callee):
-        yield Place([callee])
+        yield Spot([callee])
 
 
-def inference_switches(fault: Fault) -> Iterator[Place]:
+def inference_switches(fault: Fault) -> Iterator[Spot]:
     """Each use of `inference_mode` around the tensor's making, or else any."""
     code = fault.code
     switches = [
@@ -245,17 +245,17 @@ def inference_switches(fault: Fault) -> Iterator[Place]:
         call = holder if isinstance(holder, cst.Call) else None
         given = [code.text(one.value) for one in call.args] if call else []
         mode = "no_grad()" if given in ([], ["True"]) else f"set_grad_enabled(not ({given[0]}))"
-        yield Place([call or switch], int(not guilty), value=mode)
+        yield Spot([call or switch], int(not guilty), value=mode)
 
 
-def refused_operands(fault: Fault) -> Iterator[Place]:
+def refused_operands(fault: Fault) -> Iterator[Spot]:
     for frame in fault.needed.frames[:2]:
-        yield from (Place([one]) for one in operands_of(fault.code, frame)[:3])
+        yield from (Spot([one]) for one in operands_of(fault.code, frame)[:3])
 
 
-def refused_variable(fault: Fault) -> Iterator[Place]:
+def refused_variable(fault: Fault) -> Iterator[Spot]:
     code, node = fault.code, fault.needed.node
     found = write_at(code, node)
     subject = subject_of(code, node) if isinstance(node, cst.Call) else None
     if (tensor := found.tensor if found else subject) and dotted(tensor):
-        yield Place([tensor], anchor=node)
+        yield Spot([tensor], anchor=node)

@@ -18,8 +18,8 @@ from gradblame.repair.cst.nodes import (
     torch_name,
 )
 from gradblame.repair.cst.value_types import types_of
+from gradblame.repair.edit_operations import Spot
 from gradblame.repair.fault import Fault
-from gradblame.repair.operations import Place
 from gradblame.repair.patterns import training
 from gradblame.repair.patterns.formulas import formula, operands_of
 from gradblame.repair.patterns.writes import write_at
@@ -29,7 +29,7 @@ _TRIES = 4
 _SELECTING = ("where", "masked_fill", "masked_select", "nan_to_num", "nanmean", "nansum")
 
 
-def infinities(fault: Fault) -> Iterator[Place]:
+def infinities(fault: Fault) -> Iterator[Spot]:
     """Each literal infinity, the nearest to the guilty line first, with a finite number for it."""
     code, node = fault.code, fault.blame.node
     if node is None:
@@ -40,7 +40,7 @@ def infinities(fault: Fault) -> Iterator[Place]:
 
     found = filter(None, (_infinity(code, one) for one in code.everywhere(cst.Call, cst.Attribute)))
     for value, is_negative in sorted(found, key=lambda pair: distance(pair[0]))[:_TRIES]:
-        yield Place([value], int(all(distance(value))), value=_finite(code, value, is_negative))
+        yield Spot([value], int(all(distance(value))), value=_finite(code, value, is_negative))
 
 
 def _infinity(code: Code, node: Node) -> tuple[Node, bool] | None:
@@ -68,7 +68,7 @@ def _finite(code: Code, value: Node, is_negative: bool) -> str:
     return "-1e9" if is_negative else "1e9"
 
 
-def missing_labels(fault: Fault) -> Iterator[Place]:
+def missing_labels(fault: Fault) -> Iterator[Spot]:
     """A tensor with NaN for what is missing, where it is computed with before the mask."""
     code = fault.code
     labels = (one.site for one in fault.finding.labels if one.role in ("blame", "related"))
@@ -76,11 +76,11 @@ def missing_labels(fault: Fault) -> Iterator[Place]:
     is_masked = any(isinstance(one, cst.Subscript) or called(one) in _SELECTING for one in ops[1:])
     if is_masked and fault.finding.has_cause("constant", "input"):
         operands = dict.fromkeys(one for op in reversed(ops) for one in _data_in(fault, op))
-        yield from (Place([one]) for one in list(operands)[:_TRIES])
+        yield from (Spot([one]) for one in list(operands)[:_TRIES])
     for test in (one for one in code.everywhere(cst.Call) if called(one) in ("isnan", "isfinite")):
         name = dotted(subject_of(code, test))
         uses = [use for use in def_use.uses(code, code.scope(test)) if name and dotted(use) == name]
-        yield Place([use for use in uses if _is_computed_with(code, use)], SECOND_CHOICE)
+        yield Spot([use for use in uses if _is_computed_with(code, use)], SECOND_CHOICE)
 
 
 def _data_in(fault: Fault, op: Node) -> Iterator[Node]:

@@ -10,8 +10,8 @@ from gradblame.repair.cst import def_use
 from gradblame.repair.cst.code import Node
 from gradblame.repair.cst.nodes import called, calls, dotted, is_set, keyword, receiver
 from gradblame.repair.cst.value_types import is_a, types_of
+from gradblame.repair.edit_operations import Spot
 from gradblame.repair.fault import Fault
-from gradblame.repair.operations import Place
 from gradblame.repair.patterns import training
 from gradblame.repair.proposal import SECOND_CHOICE, USUAL
 
@@ -21,28 +21,28 @@ _KEEPS_OLD_GRAPH = (
 )
 
 
-def freeing_call(fault: Fault) -> Iterator[Place]:
+def freeing_call(fault: Fault) -> Iterator[Spot]:
     if call := training.backward_call(fault.blame):
         doubt = SECOND_CHOICE if called(call) == "backward" else USUAL
-        yield Place([call], doubt, objection=_KEEPS_OLD_GRAPH * fault.crosses_iterations())
+        yield Spot([call], doubt, objection=_KEEPS_OLD_GRAPH * fault.crosses_iterations())
 
 
-def inner_gradient(fault: Fault) -> Iterator[Place]:
+def inner_gradient(fault: Fault) -> Iterator[Spot]:
     """The guilty call, if a loss may be computed from the gradient that it makes."""
     call = training.backward_call(fault.blame)
     if call and (called(call) == "grad" or not fault.blames("freeing")):
-        yield Place([call])
+        yield Spot([call])
 
 
-def backward_before_step(fault: Fault) -> Iterator[Place]:
+def backward_before_step(fault: Fault) -> Iterator[Spot]:
     code, step = fault.code, fault.blame.node
     found = calls(code, code.scope(step), "backward") if step and fault.is_update else []
     earlier = [one for one in found if step and code.place(one).end <= code.place(step).start]
     if earlier and not is_set(earlier[-1], "retain_graph"):
-        yield Place([earlier[-1]])
+        yield Spot([earlier[-1]])
 
 
-def leaking_call(fault: Fault) -> Iterator[Place]:
+def leaking_call(fault: Fault) -> Iterator[Spot]:
     """A backward call that reaches more than the parameters of the optimizer that follows it."""
     code, is_guilty = fault.code, fault.blames("freeing", "accumulation")
     if fault.finding.cause == "twice" or not (is_guilty or fault.breaks_weights):
@@ -51,10 +51,10 @@ def leaking_call(fault: Fault) -> Iterator[Place]:
     if found and not keyword(found[0], "inputs"):
         parameters = training.parameters_of(code, found[1])
         objection = training.objection_to_cutting(fault.saved)
-        yield Place([found[0]], USUAL, found[1], parameters, objection)
+        yield Spot([found[0]], USUAL, found[1], parameters, objection)
 
 
-def inputs_of_inner_loss(fault: Fault) -> Iterator[Place]:
+def inputs_of_inner_loss(fault: Fault) -> Iterator[Spot]:
     """A function's arguments, where it computes a loss of its own from them and goes backward."""
     code, call = fault.code, training.backward_call(fault.blame)
     function = code.around(call, cst.FunctionDef) if call else None
@@ -76,9 +76,9 @@ def inputs_of_inner_loss(fault: Fault) -> Iterator[Place]:
         if one not in shared and dotted(use) in names and _has_graph(fault, use)
     ]
     from_outside = [use for use in uses if dotted(use) in given]
-    yield Place(from_outside)
+    yield Spot(from_outside)
     for name in dict.fromkeys(map(dotted, uses)):
-        yield Place([use for use in uses if dotted(use) == name], SECOND_CHOICE)
+        yield Spot([use for use in uses if dotted(use) == name], SECOND_CHOICE)
 
 
 def _has_graph(fault: Fault, use: Node) -> bool:
@@ -89,7 +89,7 @@ def _has_graph(fault: Fault, use: Node) -> bool:
     return not is_cut and any(one.requires_grad and one.sort != "module" for one in types)
 
 
-def kept_values(fault: Fault) -> Iterator[Place]:
+def kept_values(fault: Fault) -> Iterator[Spot]:
     """The tensors with a graph that a statement stores or adds up, from the guilty line on."""
     code = fault.code
     for small in filter(None, map(code.small, fault.blame.frames)):
@@ -98,23 +98,23 @@ def kept_values(fault: Fault) -> Iterator[Place]:
             is_plain = any(dotted(side.target).isidentifier() for side in sides)
             if bound and (bound & def_use.reads(code, one) or not is_plain):
                 uses = (use for use in def_use.uses(code, one) if dotted(use) not in bound)
-                yield Place([use for use in uses if _has_graph(fault, use)])
+                yield Spot([use for use in uses if _has_graph(fault, use)])
         if isinstance(small, cst.Assign):
-            yield Place([small.value], SECOND_CHOICE)
+            yield Spot([small.value], SECOND_CHOICE)
 
 
-def loss(fault: Fault) -> Iterator[Place]:
+def loss(fault: Fault) -> Iterator[Spot]:
     """What the backward call that raised was called on."""
     call = training.backward_call(fault.needed) if fault.finding.error else None
     if call and called(call) == "backward" and (found := training.loss_of(fault.code, call)):
-        yield Place([found])
+        yield Spot([found])
 
 
-def named_loss(fault: Fault) -> Iterator[Place]:
+def named_loss(fault: Fault) -> Iterator[Spot]:
     return (one for one in loss(fault) if dotted(one.nodes[0]))
 
 
-def early_clearing(fault: Fault) -> Iterator[Place]:
+def early_clearing(fault: Fault) -> Iterator[Spot]:
     """The statement that clears a gradient too soon, with the step that needs the gradient."""
     code, clear, step = fault.code, fault.blame.node, fault.needed.node
     if clear is None or step is None:
@@ -127,16 +127,16 @@ def early_clearing(fault: Fault) -> Iterator[Place]:
     # A step under an `if` is the end of an accumulation, and the clearing belongs beside it.
     inner = (one for one in fault.needed.frames if code.scope(one) is code.scope(statement))
     anchor = later if isinstance(later, cst.For) else next(inner, later)
-    yield Place([statement], anchor=anchor)
+    yield Spot([statement], anchor=anchor)
 
 
-def optimizer_of_step(fault: Fault) -> Iterator[Place]:
+def optimizer_of_step(fault: Fault) -> Iterator[Spot]:
     code, step = fault.code, fault.needed.node
     for optimizer in training.steps(code, step)[:1] if step else ():
-        yield Place([optimizer], USUAL, step, training.parameters_of(code, optimizer))
+        yield Spot([optimizer], USUAL, step, training.parameters_of(code, optimizer))
 
 
-def idle_networks(fault: Fault) -> Iterator[Place]:
+def idle_networks(fault: Fault) -> Iterator[Spot]:
     """Where the networks are made in which a gradient piles up."""
     code = fault.code
     frames = [frame for trail in fault.network_calls() for frame in reversed(trail.frames)]
@@ -144,24 +144,24 @@ def idle_networks(fault: Fault) -> Iterator[Place]:
         name = dotted(call.func)
         source = def_use.definition(code, name, call) if is_a(code, call.func, "module") else None
         if isinstance(source, cst.Assign) and (value := def_use.value_of(source, name)):
-            yield Place([value], value=name)
+            yield Spot([value], value=name)
 
 
-def tensor_whose_grad_is_read(fault: Fault) -> Iterator[Place]:
+def tensor_whose_grad_is_read(fault: Fault) -> Iterator[Spot]:
     """That tensor, with the last backward call before the reading."""
     code, read = fault.code, fault.needed.node
     if isinstance(read, cst.Attribute):
         start, scope = code.place(read).start, code.scope(read)
         earlier = [one for one in calls(code, scope, "backward") if code.place(one).end <= start]
         if earlier and code.scope(earlier[-1]) is scope:
-            yield Place([read.value], _doubt_of_keeping(fault), earlier[-1])
+            yield Spot([read.value], _doubt_of_keeping(fault), earlier[-1])
 
 
-def new_variables(fault: Fault) -> Iterator[Place]:
+def new_variables(fault: Fault) -> Iterator[Spot]:
     """The variables to which the guilty line, or a caller, assigns."""
     for assign in map(fault.code.small, fault.blame.frames):
         if isinstance(assign, cst.Assign) and dotted(assign.targets[0].target):
-            yield Place([assign.targets[0].target], _doubt_of_keeping(fault))
+            yield Spot([assign.targets[0].target], _doubt_of_keeping(fault))
 
 
 def _doubt_of_keeping(fault: Fault) -> int:
@@ -170,13 +170,13 @@ def _doubt_of_keeping(fault: Fault) -> int:
     return SECOND_CHOICE if made and training.is_meant_as_a_leaf(fault.code, made) else USUAL
 
 
-def calls_of(*names: str, on: str = "", having: str = "") -> Callable[[Fault], Iterator[Place]]:
+def calls_of(*names: str, on: str = "", having: str = "") -> Callable[[Fault], Iterator[Spot]]:
     """The calls of a library's function: those at the guilty line, or else all of them.
 
     `on` is a part of the name of the class that it is called on. `having` is a keyword that is set.
     """
 
-    def places(fault: Fault) -> Iterator[Place]:
+    def places(fault: Fault) -> Iterator[Spot]:
         code = fault.code
         found: list[Node] = [
             call
@@ -187,6 +187,6 @@ def calls_of(*names: str, on: str = "", having: str = "") -> Callable[[Fault], I
             and not def_use.functions_called(code, call)
         ]
         guilty = [one for one in found if any(code.holds(f, one) for f in fault.blame.frames)]
-        yield Place(guilty or found, int(not guilty))
+        yield Spot(guilty or found, int(not guilty))
 
     return places

@@ -22,8 +22,8 @@ from gradblame.repair.patterns.writes import argument_for, write_at
 from gradblame.repair.proposal import USUAL
 
 
-class Place(NamedTuple):
-    """The nodes that one edit changes together."""
+class Spot(NamedTuple):
+    """A place in the code: the nodes that one edit changes together."""
 
     nodes: Sequence[Node]
     doubt: int = USUAL
@@ -36,10 +36,10 @@ class Place(NamedTuple):
     """Code that holds the written tensor under another name may need to see the write."""
 
 
-Operation = Callable[[Fault, Node, Place], list[Patch]]
+Operation = Callable[[Fault, Node, Spot], list[Patch]]
 
 
-def _filled(template: str, fault: Fault, node: Node, place: Place, text: str = "") -> str:
+def _filled(template: str, fault: Fault, node: Node, place: Spot, text: str = "") -> str:
     words = {"{torch}": torch_name(fault.code, node), "{value}": place.value}
     parts = template.split("{}")
     for mark, word in words.items():
@@ -50,7 +50,7 @@ def _filled(template: str, fault: Fault, node: Node, place: Place, text: str = "
 def wrap(template: str) -> Operation:
     """Wrap an expression. A template without `{}` replaces it."""
 
-    def operation(fault: Fault, node: Node, place: Place) -> list[Patch]:
+    def operation(fault: Fault, node: Node, place: Spot) -> list[Patch]:
         before, found, after = _filled(template, fault, node, place, "\0").partition("\0")
         if not found:
             return patches.replace(fault.code, node, before)
@@ -61,18 +61,18 @@ def wrap(template: str) -> Operation:
     return operation
 
 
-def detach(fault: Fault, node: Node, place: Place) -> list[Patch]:
+def detach(fault: Fault, node: Node, place: Spot) -> list[Patch]:
     """Wrap an expression in the `detach()` that its type needs."""
     return value_types.detach(fault.code, node) if isinstance(node, cst.BaseExpression) else []
 
 
-def out_of_place(fault: Fault, node: Node, place: Place) -> list[Patch]:
+def out_of_place(fault: Fault, node: Node, place: Spot) -> list[Patch]:
     """Make a write produce a new tensor."""
     write = write_at(fault.code, node)
     return rewritten(fault.code, write) if write else []
 
 
-def move_below(fault: Fault, node: Node, place: Place) -> list[Patch]:
+def move_below(fault: Fault, node: Node, place: Spot) -> list[Patch]:
     """Move a statement below the place's anchor."""
     code = fault.code
     assert place.anchor is not None
@@ -85,7 +85,7 @@ def move_below(fault: Fault, node: Node, place: Place) -> list[Patch]:
 def set_argument(name: str, value: str, instead_of: str = "") -> Operation:
     """Pass a keyword, and drop the keyword `instead_of`, which would contradict it."""
 
-    def operation(fault: Fault, call: Node, place: Place) -> list[Patch]:
+    def operation(fault: Fault, call: Node, place: Spot) -> list[Patch]:
         code, text = fault.code, _filled(value, fault, call, place)
         if not isinstance(call, cst.Call):
             return []
@@ -116,7 +116,7 @@ def _has_other_entries(code: Code, old: Node, new: str) -> bool:
     return any(key.strip("\"'") not in new.split('"') for key in keys)
 
 
-def drop_argument(fault: Fault, argument: Node, place: Place) -> list[Patch]:
+def drop_argument(fault: Fault, argument: Node, place: Spot) -> list[Patch]:
     """Drop an argument. If the node is only its value, a True, that becomes False."""
     call = fault.code.parent(argument)
     if isinstance(argument, cst.Arg) and isinstance(call, cst.Call):
@@ -127,7 +127,7 @@ def drop_argument(fault: Fault, argument: Node, place: Place) -> list[Patch]:
 def insert(*templates: str, below: bool = False) -> Operation:
     """Add statements beside the anchor. A tab in a template is one level of indentation."""
 
-    def operation(fault: Fault, node: Node, place: Place) -> list[Patch]:
+    def operation(fault: Fault, node: Node, place: Spot) -> list[Patch]:
         code, anchor = fault.code, place.anchor or node
         indent = patches.one_indent(code, node)
         lines = [_filled(one.replace("\t", indent), fault, node, place) for one in templates]
@@ -140,12 +140,12 @@ def insert(*templates: str, below: bool = False) -> Operation:
 def enclose(header: str) -> Operation:
     """Put the statement around an expression under a header, such as an `if`."""
 
-    def operation(fault: Fault, node: Node, place: Place) -> list[Patch]:
+    def operation(fault: Fault, node: Node, place: Spot) -> list[Patch]:
         statement = fault.code.statement(node)
         return patches.wrap(fault.code, [statement], _filled(header, fault, node, place))
 
     return operation
 
 
-def delete(fault: Fault, statement: Node, place: Place) -> list[Patch]:
+def delete(fault: Fault, statement: Node, place: Spot) -> list[Patch]:
     return patches.delete(fault.code, [statement])
