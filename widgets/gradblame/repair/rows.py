@@ -1,4 +1,4 @@
-"""The edits that are one operation at one place, as a table.
+"""The edits that are one operation at one place, as a table. Each row is a `Recipe`.
 
 A kind names the families that apply to it. A row of that family applies if it lists the finding's
 cause, or lists none. In a title, `{}` is the place's code, `{line}` its line, `{anchor}` and

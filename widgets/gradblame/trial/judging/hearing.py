@@ -135,7 +135,9 @@ class Hearing:
             run_again(run, reference.trace)
             first = run.outcome()
         plan = RunPlan("reference", self._policy.fault, holds=holds)
-        with Run(self._after, plan, self._conditions) as run:
+        # A loop that waits for the model to learn would never end.
+        conditions = self._conditions.with_patience(_EDITS_PAUSE, case.edit.seconds)
+        with Run(self._after, plan, conditions) as run:
             run_again(run, edit)
             second = run.outcome()
         if second.stopped and second.stopped.reason == "cancelled":

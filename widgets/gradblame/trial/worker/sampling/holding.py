@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -18,12 +19,12 @@ class Holding:
 
     def __init__(self, holds: Holds, ledger: Ledger) -> None:
         self._holds, self._ledger, self._has_graph = holds, ledger, False
-        self._updated: dict[int, Tensor] = {}
+        self._updated: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         """By the address of their memory, the leaves to which a write is an update."""
 
     def expect_update(self, leaves: Iterable[Tensor]) -> None:
         """The program has read their gradients, or a step with a closure has begun."""
-        self._updated |= {_address(leaf): leaf for leaf in leaves if leaf.is_leaf}
+        self._updated.update((_address(leaf), leaf) for leaf in leaves if leaf.is_leaf)
 
     def after_grad(self, leaf: Tensor) -> None:
         """Beside an optimizer, `autograd.grad` serves an inner loop, a part of the loss."""
