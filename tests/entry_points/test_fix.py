@@ -106,7 +106,11 @@ for _ in range(4):
 
 @pytest.mark.parametrize(
     ("script", "status", "message"),
-    [(FIXED, 0, "nothing to fix"), (IDLE, 0, "no edit for this warning"), ("1 / 0", 2, "ZeroDivision")],
+    [
+        (FIXED, 0, "nothing to fix"),
+        (IDLE, 0, "no edit for this warning"),
+        ("1 / 0", 2, "ZeroDivision"),
+    ],
 )
 def test_without_a_finding_nothing_is_written(tmp_path, script, status, message):
     write(tmp_path, {"a.py": script})
