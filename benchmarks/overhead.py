@@ -68,7 +68,7 @@ def soft_actor_critic():
 
     def value_of_acting(judge):
         mean, spread = policy(seen).chunk(2, 1)
-        choice = torch.distributions.Normal(mean, spread.exp())
+        choice = torch.distributions.Normal(mean.tanh(), spread.tanh().exp())
         action = choice.rsample()
         return judge(torch.cat([seen, action], 1)) - choice.log_prob(action).sum(1, keepdim=True)
 
