@@ -211,3 +211,19 @@ def test_a_loss_that_is_computed_once_and_retained_is_masked():
             table -= 0.1 * table.grad
     """
     check(text, ({"backward()": "backward(retain_graph=True)"}, "masked: .*reuses the result"))
+
+
+@pytest.mark.parametrize("table", ["F.linear(places, rates)", "places @ rates[:, None, :].sum(0).T"])
+def test_retaining_a_table_from_a_view_of_an_updated_weight_is_masked(table):
+    check(
+        f"""
+        rates, places = nn.Parameter(torch.rand(1, 2)), torch.randn(5, 2)
+        optimizer = torch.optim.SGD([rates], lr=0.1)
+        table = {table}
+        for _ in range(4):
+            optimizer.zero_grad()
+            table.cos().sum().backward()
+            optimizer.step()
+        """,
+        ({"backward()": "backward(retain_graph=True)"}, "masked: .*reuses the result"),
+    )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import torch
+
 from gradblame.hooks import private
 from gradblame.hooks.private import Node
 from gradblame.kinds.freed_graph import KIND
@@ -45,10 +47,18 @@ class FreedGraphCollector(Collector):
         for node in call.running:
             place, time = logs.ops.origin_of(node)
             if time is not None and time < previous and not is_view_op(node.name()):
-                inputs = (child.variable for child in children_of(node) if is_leaf(child))
-                memories = filter(None, map(logs.memories.of, inputs))
+                memories = filter(None, map(logs.memories.of, _leaves_read_by(node)))
                 updates = (sum(w.count for w in one.writes if w.follows(time)) for one in memories)
                 if max(updates, default=0) > is_old_loss:
                     site = logs.places.site(place)
                     return OldGraph(site) if site else None
         return None
+
+
+def _leaves_read_by(node: Node) -> list[torch.Tensor]:
+    """Return the leaves among an op's inputs, also behind views such as a transposed weight."""
+    inputs = children_of(node)
+    for one in inputs:
+        if is_view_op(one.name()):
+            inputs += children_of(one)
+    return [one.variable for one in inputs if is_leaf(one)]
