@@ -42,8 +42,21 @@ for scale in (1, 0, 1):
         optimizer.step()
 """
 GUARD = {"x.max()": "x.max().clamp(min=1e-8)"}
+NEVER_FINITE = """\
+w = nn.Parameter(torch.tensor([-1.0, 2.0]))
+optimizer = torch.optim.SGD([w], lr=0.1)
+for _ in range(3):
+    optimizer.zero_grad()
+    w.sqrt().sum().backward()
+    optimizer.step()
+"""
 
 EDITS = {
+    NEVER_FINITE: {
+        "guarded": ({"w.sqrt()": "w.clamp(min=1e-8).sqrt()"}, "changed", [], True),
+        "another function": ({".sqrt()": ".tanh()"}, "changed", [], False),
+        "without the function": ({".sqrt()": ""}, "changed", [], False),
+    },
     STALE: {
         "computed again": (AGAIN, "changed", ["forward"], True),
         "another function": ({"(features)": "(body(x).sigmoid())"}, "changed", ["forward"], False),
@@ -101,7 +114,15 @@ EDITS = {
 @pytest.mark.parametrize(
     "text",
     EDITS,
-    ids=["old values", "no reference", "statistics", "a cut", "no update", "an overwrite"],
+    ids=[
+        "no finite loss",
+        "old values",
+        "no reference",
+        "statistics",
+        "a cut",
+        "no update",
+        "an overwrite",
+    ],
 )
 def test_the_type_of_a_difference_and_whether_it_is_expected(text):
     judge, found = Judge(program(text), PATIENT), {}

@@ -213,7 +213,9 @@ def test_a_loss_that_is_computed_once_and_retained_is_masked():
     check(text, ({"backward()": "backward(retain_graph=True)"}, "masked: .*reuses the result"))
 
 
-@pytest.mark.parametrize("table", ["F.linear(places, rates)", "places @ rates[:, None, :].sum(0).T"])
+@pytest.mark.parametrize(
+    "table", ["F.linear(places, rates)", "places @ rates[:, None, :].sum(0).T"]
+)
 def test_retaining_a_table_from_a_view_of_an_updated_weight_is_masked(table):
     check(
         f"""

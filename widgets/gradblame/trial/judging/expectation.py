@@ -19,7 +19,11 @@ from gradblame.model.finding import Finding
 from gradblame.trial.compare.results import NetworkResult
 from gradblame.trial.judging.edited_lines import EditedLines
 from gradblame.trial.judging.evidence import Evidence
-from gradblame.trial.judging.later_effects import adds_arithmetic, changes_a_formula
+from gradblame.trial.judging.later_effects import (
+    adds_arithmetic,
+    changes_a_formula,
+    drops_a_function,
+)
 from gradblame.trial.judging.policy import Policy
 
 _GUARD = 0.01
@@ -88,6 +92,8 @@ class Expectation:
             return ""
         if held.has_finite_loss():
             return _SAME_FINITE_LOSSES
+        if drops_a_function(self.lines):
+            return ""
         return "it changes only the lines of the fault. No loss was finite, so none was compared"
 
     def _keeps_losses(self, may_add_steps: bool = False) -> bool:

@@ -19,6 +19,11 @@ from gradblame.trial.line_sets import LineLog, Statement
 
 _AUTOGRAD_OPTIONS = ("inplace", "retain_graph")
 """Keywords of PyTorch that change no value."""
+_STABLE_FORMS = {
+    *("log_softmax", "logsigmoid", "logsumexp", "logaddexp", "softplus", "softmax", "sigmoid"),
+    *("vector_norm", "xlogy", "cross_entropy", "binary_cross_entropy_with_logits"),
+}
+"""Functions that compute a formula of several ops without an infinity on the way."""
 _CONDITIONS = (ast.Compare, ast.BoolOp, ast.IfExp, ast.comprehension)
 _STEERING = (ast.If, ast.While, ast.For, ast.Try, ast.Match, ast.Break, ast.Continue, ast.Raise)
 
@@ -75,6 +80,20 @@ def adds_arithmetic(lines: EditedLines, anywhere: bool = False) -> bool:
     (old_operators, old), (new_operators, new) = _terms(lines.removed), _terms(added)
     is_new = any(isinstance(number, float) for number in new - old)
     return bool(new_operators - old_operators) or is_new
+
+
+def drops_a_function(lines: EditedLines) -> bool:
+    """Whether the edit no longer calls some function, and has no stable form in its place."""
+    old, new = (
+        {
+            getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+            for one in statements
+            for node in ast.walk(one.header)
+            if isinstance(node, ast.Call)
+        }
+        for statements in (lines.removed, lines.added)
+    )
+    return bool(old - new - {"float"}) and (new - old).isdisjoint(_STABLE_FORMS)
 
 
 def _terms(statements: Iterable[Parsed]) -> tuple[Counter[type], set[float]]:
