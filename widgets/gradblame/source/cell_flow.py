@@ -127,9 +127,8 @@ def superseded_cells(program: Program) -> tuple[str, ...]:
         variables = cell.reads - imported
         is_replaced = source.text in later_texts or bool(variables & rebound)
         is_first_try = split_magics(source.text)[1] == split_magics(program.cells[-1].text)[1]
-        if wanted.isdisjoint(cell.binds) and (
-            is_first_try or (is_replaced and not wanted & variables)
-        ):
+        binds = cell.binds - cell.imports if is_first_try else cell.binds  # it imports them again
+        if wanted.isdisjoint(binds) and (is_first_try or (is_replaced and not wanted & variables)):
             superseded.append(cell.file)
         elif cell.file in failed:  # it may have stopped before it bound a name
             wanted |= cell.reads & bound
