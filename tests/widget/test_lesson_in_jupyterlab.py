@@ -238,7 +238,7 @@ def test_a_found_fix_replaces_the_pressed_edit_in_every_part(widget, lesson):
     assert "fused=False" in clipboard(lesson)
 
     fixes = widget.locator(".gb-found li button").all()
-    expect(widget.locator(".gb-found > p").first).to_contain_text(f"{len(fixes)} edits tried")
+    expect(widget.locator(".gb-found > p").first).to_contain_text(f"{len(fixes)} edits were tried")
     for fix in fixes:
         fix.click()
         assert verdict(widget)[0] == fix.get_attribute("data-verdict")
