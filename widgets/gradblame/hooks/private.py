@@ -172,8 +172,7 @@ def base_or_self(tensor: torch.Tensor) -> torch.Tensor:
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     """Return the storage, or None for a sparse, nested or wrapped tensor, which has several."""
-    has_dispatch = type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH
-    if has_dispatch or not _has_storage(tensor) or tensor.is_nested:
+    if has_own_dispatch(tensor) or not _has_storage(tensor) or tensor.is_nested:
         return None
     try:
         return tensor.untyped_storage()
