@@ -45,6 +45,7 @@ class _Loss:
     count: int = 0
     last_step: int = -2
     in_a_row: int = 0
+    """One step that keeps its gradient does not end the row."""
     is_habit: bool = False
     """It has done so at several steps in a row, and not been absent as long since."""
 
@@ -102,7 +103,7 @@ class LostGradientRule(Rule):
         loss = self._losses[key]
         loss.leaves.update(dict.fromkeys(keys))
         if gap := steps - loss.last_step:
-            loss.in_a_row = loss.in_a_row + 1 if gap == 1 else 1
+            loss.in_a_row = loss.in_a_row + 1 if gap <= 2 else 1
             loss.is_habit = loss.in_a_row >= ENOUGH_STEPS or (loss.is_habit and gap <= ENOUGH_STEPS)
             loss.count, loss.last_step = loss.count + 1, steps
 
