@@ -9,7 +9,7 @@ from typing import Any, get_type_hints
 
 from msgspec import inspect
 
-from gradblame.view.render.export import SavedPage
+from gradblame.view.render.saved_page import SavedPage
 from gradblame.widget.protocol import JobUpdate, Opening
 from gradblame.widget.widget import CALLS
 

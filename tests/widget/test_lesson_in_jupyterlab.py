@@ -267,7 +267,7 @@ def test_a_wrong_edit_with_a_whole_graph_is_never_called_healthy(widget, browser
     picture = saved_as(widget, "SVG")
     assert "The verdict on this edit: masked" in picture
     assert "healthy" not in picture
-    assert re.search(r">- critic_optimizer.step\(\)<.*>\+ pass<", picture.replace("\xa0", " "))
+    assert re.search(r" - critic_optimizer.step\(\)<.*\d \+ pass<", picture.replace("\xa0", " "))
     (tmp_path / "saved.html").write_text(saved_as(widget, "HTML"), "utf-8")
     with new_page(browser, offline=True) as page:
         page.goto((tmp_path / "saved.html").as_uri())

@@ -22,6 +22,8 @@ from gradblame.view.printed.findings import diagnosis_text
 if TYPE_CHECKING:
     import graphviz
 
+    from gradblame.widget import DiagnosisWidget
+
 StrPath = str | os.PathLike[str]
 
 
@@ -135,16 +137,23 @@ class Report:
             return {"text/plain": text}, {}, {}
         try:
             html, widget, metadata = self._pictures
+            self._widget.note_display()
         except Exception as error:  # the text alone still names the line
             note = f"note: The graph could not be drawn: {error!r}"
             return {"text/plain": f"{text}\n\n{note}"}, {}, {}
         return {"text/plain": text, "text/html": html}, widget, metadata
 
     @cached_property
-    def _pictures(self) -> tuple[str, dict[str, Any], dict[str, Any]]:
-        from gradblame.widget import DiagnosisWidget, outputs_of
+    def _widget(self) -> DiagnosisWidget:
+        from gradblame.widget import DiagnosisWidget
 
-        return outputs_of(self._diagnosis, DiagnosisWidget(self._diagnosis, self._cell))
+        return DiagnosisWidget(self._diagnosis, self._cell)
+
+    @cached_property
+    def _pictures(self) -> tuple[str, dict[str, Any], dict[str, Any]]:
+        from gradblame.widget import outputs_of
+
+        return outputs_of(self._diagnosis, self._widget)
 
 
 def _written(text: str, path: StrPath | None) -> str:

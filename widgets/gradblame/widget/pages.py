@@ -29,7 +29,7 @@ class Pages:
     """The graphs that one widget can show."""
 
     def __init__(self, diagnosis: Diagnosis, program: Program | None) -> None:
-        self._originals, self._program = subjects_of(diagnosis), program
+        self.originals, self._program = subjects_of(diagnosis), program
         self._runs: dict[frozenset[tuple[str, str]], _EditRun] = {}
 
     @property
@@ -40,11 +40,11 @@ class Pages:
         self._runs[frozenset(trial.edit.items())] = _EditRun(trial, diagnosis)
 
     def first(self) -> Page:
-        return pages_of((self._originals, None))[0]
+        return pages_of((self.originals, None))[0]
 
     def graphs(self, edit: Texts, panel: int) -> EditGraphs:
         """Return the edit's run beside the original graph that is open at `panel`."""
-        before, after = self._compared(edit, panel)
+        before, after = self.compared(edit, panel)
         return EditGraphs(*pages_of((before, None), (after, self._run(edit).trial.card.verdict)))
 
     def view(self, choice: GraphChoice, opened: list[str], revealed: list[int]) -> View:
@@ -66,24 +66,25 @@ class Pages:
         if choice.edit and self._program:
             originals = {file: self._program.text_of(file) or "" for file in choice.edit}
             card = self._run(choice.edit).trial.card if judged else None
-            edit = ShownEdit(originals, choice.edit, card, is_drawn=choice.side == "after")
+            edit = ShownEdit(originals, choice.edit, card, choice.side)
         if form == "html":
             return export.html_of(subjects, index, edit)
         return export.svg_of((subjects[index], opened, revealed), edit)
 
     def _chosen(self, choice: GraphChoice) -> tuple[list[Subject], int]:
         if choice.side == "original":
-            return self._originals, choice.panel
-        before, after = self._compared(choice.edit, choice.panel)
+            return self.originals, choice.panel
+        before, after = self.compared(choice.edit, choice.panel)
         return (after, choice.after_panel) if choice.side == "after" else (before, choice.panel)
 
-    def _compared(self, edit: Texts, panel: int) -> tuple[list[Subject], list[Subject]]:
-        run, original = self._run(edit), self._originals[panel]
+    def compared(self, edit: Texts, panel: int) -> tuple[list[Subject], list[Subject]]:
+        """Return the subjects before and after an edit, paired at the original's `panel`."""
+        run, original = self._run(edit), self.originals[panel]
         if run.diagnosis is None:
             raise GradblameError("The edited program made no graph.")
         if panel not in run.compared:
             tagged, after = compare(original, run.diagnosis, run.trial.card.recommended)
-            before = [tagged if one is original else one for one in self._originals]
+            before = [tagged if one is original else one for one in self.originals]
             run.compared[panel] = before, after
         return run.compared[panel]
 

@@ -5,15 +5,13 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 from msgspec import Struct
 
 from gradblame.model.judgement import Need
 from gradblame.source.rerun_steps import Advice
 from gradblame.trial import Limits
 from gradblame.view.render.page import Page
-from gradblame.view.render.shown_edit import Texts
+from gradblame.view.render.shown_edit import Side, Texts
 from gradblame.view.render.verdict_card import VerdictCard
 
 
@@ -45,8 +43,7 @@ class GraphChoice(Struct):
     """Names the graph that is on show."""
 
     edit: Texts
-    side: Literal["original", "before", "after"]
-    """`before` is the original graph, with what the edit removes tagged."""
+    side: Side
     panel: int
     after_panel: int
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from threading import Thread
 from typing import Any, get_type_hints
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
 import anywidget
 import msgspec
@@ -25,6 +26,9 @@ CALLS: dict[type, tuple[str, ...]] = {
 }
 """The methods that the browser may call. Their arguments are checked against the annotations."""
 
+displayed: WeakValueDictionary[str, DiagnosisWidget] = WeakValueDictionary()
+"""The widgets that cells have shown, by their ids. `record_latest` takes them out."""
+
 
 class DiagnosisWidget(anywidget.AnyWidget):
     """Shows a diagnosis. Given its `cell`, it also judges edits and finds fixes."""
@@ -34,24 +38,27 @@ class DiagnosisWidget(anywidget.AnyWidget):
 
     opening = traitlets.Unicode().tag(sync=True)
 
-    _workbench: Workbench | None = None
+    workbench: Workbench | None = None
 
     def __init__(self, diagnosis: Diagnosis, cell: EditableCell | None = None) -> None:
         self.id = uuid4().hex
-        pages = Pages(diagnosis, cell.program if cell else None)
-        self._workbench = Workbench(diagnosis, cell, pages, self._announce) if cell else None
-        offer = self._workbench.offer if self._workbench else None
+        self.pages = pages = Pages(diagnosis, cell.program if cell else None)
+        self.workbench = Workbench(diagnosis, cell, pages, self._announce) if cell else None
+        offer = self.workbench.offer if self.workbench else None
         self._calls: dict[str, Callable[..., object]] = {
             name: getattr(owner, name)
-            for owner in (pages, self._workbench)
+            for owner in (pages, self.workbench)
             for name in CALLS.get(type(owner), ())
         }
         super().__init__(model_id=self.id, opening=to_json(Opening(self.id, pages.first(), offer)))
         self.on_msg(self._receive)
 
+    def note_display(self) -> None:
+        displayed[self.id] = self
+
     def close(self) -> None:
-        if self._workbench:
-            self._workbench.cancel()
+        if self.workbench:
+            self.workbench.cancel()
         super().close()
 
     def _receive(self, _: object, request: dict[str, Any], __: object) -> None:

@@ -18,16 +18,15 @@ from gradblame.text import one_line
 from gradblame.view.graph.builder import build_diagram
 from gradblame.view.graph.subject import Subject, subjects_of
 from gradblame.view.render import assets
-from gradblame.view.render.page import Page, Panel, Request, draw, pages_of, to_json
+from gradblame.view.render.page import Request, pages_of, to_json
 from gradblame.view.render.picture import picture_svg
+from gradblame.view.render.saved_page import SavedEdit, SavedPage, unfold_ahead
 from gradblame.view.render.shown_edit import ShownEdit
 
 Data = TypeVar("Data", bound=Struct)
 
 UNFOLDED_BYTES = 500_000
 """Room in a page for views with a fold opened, which are drawn beforehand."""
-UNFOLDED_NODES = 50_000
-"""Each of those views costs a pass over its graph. This bounds the time."""
 
 _NODE_STYLES = {
     "call": {"shape": "box"},
@@ -46,14 +45,6 @@ _EDGE_STYLES = {
 }
 
 
-class SavedPage(Struct):
-    """The data of an exported page."""
-
-    page: Page
-    panel: int
-    edit: ShownEdit | None
-
-
 def to_html(diagnosis: Diagnosis) -> str:
     """Return one page that needs no network and no kernel."""
     return html_of(subjects_of(diagnosis))
@@ -68,12 +59,17 @@ def html_of(subjects: list[Subject], panel: int = 0, edit: ShownEdit | None = No
     """Return the page of one run's subjects. It opens on `panel`, with the edit and its verdict."""
     subjects, edit = _all_without_home(subjects), edit and without_home(edit)
     [page] = pages_of((subjects, edit.verdict_of_graph if edit else None))
-    _unfold_ahead(subjects, page)
+    unfold_ahead(zip(subjects, page.panels, strict=True), UNFOLDED_BYTES)
+    saved = SavedPage([page], {}, [], panel)
+    if edit:
+        graphs = [(0, 0)] * len(subjects) * (edit.side != "original")
+        edits = [SavedEdit("", edit.texts, edit.card, graphs)]
+        saved = SavedPage([page], edit.originals, edits, panel, edit.side)
     title = f"{edit.card.verdict} edit" if edit and edit.card else page.panels[panel].title
     parts = {
         "title": escape(one_line(f"gradblame: {title}")),
         "style": assets.stylesheet(),
-        "page": assets.script_safe(to_json(SavedPage(page, panel, edit))),
+        "page": assets.script_safe(to_json(saved)),
         "script": assets.script(),
     }
     return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], assets.read("export.html"))
@@ -133,33 +129,3 @@ def _label(lines: list[str]) -> str:
     """Return an escaped label. Graphviz reads backslashes and entities even in a plain one."""
     escaped = (one_line(line).replace("\\", "\\\\").replace("&", "&amp;") for line in lines)
     return str(graphviz.nohtml("".join(f"{line}\\l" for line in escaped)))
-
-
-def _unfold_ahead(subjects: list[Subject], page: Page) -> None:
-    """Add views with one more fold open to the page, outer folds first, while there is room."""
-    room, nodes = UNFOLDED_BYTES, UNFOLDED_NODES
-    level = [
-        (subject, panel, panel.view) for subject, panel in zip(subjects, page.panels, strict=True)
-    ]
-    while level and room > 0:
-        wanted: list[tuple[Subject, Panel, list[str]]] = []
-        expected = 0
-        for subject, panel, view in level:
-            for fold in view.folds:
-                if fold in panel.unfolded or (panel, fold) in [(p, o[-1]) for _, p, o in wanted]:
-                    continue
-                if expected < room and nodes >= len(subject.graph.nodes):
-                    expected += 2 * len(view.svg)
-                    nodes -= len(subject.graph.nodes)
-                    wanted.append((subject, panel, [*view.opened, fold]))
-        views = draw([(subject, opened, ()) for subject, _, opened in wanted])
-        level = []
-        for (subject, panel, opened), view in zip(wanted, views, strict=True):
-            # The page looks details up in the first view, so each is sent once.
-            added = {key: one for key, one in view.details.items() if key not in panel.view.details}
-            view.details = {}
-            room -= len(to_json(view)) + len(to_json(added))
-            if room > 0:
-                panel.view.details.update(added)
-                panel.unfolded[opened[-1]] = view
-                level.append((subject, panel, view))

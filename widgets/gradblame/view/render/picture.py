@@ -80,7 +80,7 @@ def _edit_lines(edit: ShownEdit, heading: str) -> list[tuple[str, str]]:
         (verdict, "gb-heading"),
         (f"{card.reason} {card.objection}" if card else "", "gb-prose"),
         *((line, "gb-code") for line in edit.changed_lines()),
-        (f"{'After' if edit.is_drawn else 'Before'} the edit, {heading}", "gb-heading"),
+        (f"{'After' if edit.side == 'after' else 'Before'} the edit, {heading}", "gb-heading"),
     ]
 
 

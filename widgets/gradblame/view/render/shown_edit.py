@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from typing import Literal
 
 from msgspec import Struct
 
@@ -12,6 +13,8 @@ from gradblame.view.render.verdict_card import VerdictCard
 
 Texts = dict[str, str]
 """The whole text of each of some cells or files, by its name."""
+Side = Literal["original", "before", "after"]
+"""Whose graph is on show. `before` is the original's, with what the edit removes tagged."""
 
 _DOUBTS: dict[Verdict, str] = {
     "masked": "No edge is broken, but this edit is wrong",
@@ -27,20 +30,25 @@ class ShownEdit(Struct, frozen=True):
     texts: Texts
     card: VerdictCard | None
     """None where the edit has not been run."""
-    is_drawn: bool
-    """Whether the graph is the edited code's, and not the original's."""
+    side: Side
 
     @property
     def verdict_of_graph(self) -> Verdict | None:
-        return self.card.verdict if self.card and self.is_drawn else None
+        return self.card.verdict if self.card and self.side == "after" else None
 
     def changed_lines(self) -> list[str]:
-        """Return the lines that the edit removes and adds, under the name of their file."""
-        lines = []
+        """Return the changed lines between their neighbours, numbered as the graph's code is."""
+        lines, skipped = [], "-" if self.side == "after" else "+"
         for file, text in self.texts.items():
             old, new = self.originals[file].split("\n"), text.split("\n")
-            diff = list(difflib.unified_diff(old, new, n=0))[2:]
-            lines += [f"{file}:", *(f"{one[0]} {one[1:]}" for one in diff if one[0] in "+-")]
+            number = 0
+            for line in list(difflib.unified_diff(old, new, n=2))[2:]:
+                if line.startswith("@@"):
+                    number = int(line.split()[2 if skipped == "-" else 1][1:].partition(",")[0])
+                    lines.append(f"{file}:")
+                else:
+                    lines.append(f"{'' if line[0] == skipped else number:>3} {line[0]} {line[1:]}")
+                    number += line[0] != skipped
         return lines
 
 

@@ -4,7 +4,7 @@ import { all, aria, button, changeDetector, fill, h, prose, scrollWithin, sign }
 import { isEmpty, keyOf, ownEdits } from "./state.js";
 
 export class EditList {
-  #offer;
+  #offered;
   #onChoose;
   #onDiscard;
   #changed = changeDetector();
@@ -13,12 +13,12 @@ export class EditList {
   element = h("div.gb-edits", { role: "group", "aria-label": "Edits to try" });
 
   /**
-   * @param {py.Offer} offer
+   * @param {[label: string, edit: Texts][]} offered
    * @param {(edit: Texts) => void} onChoose
    * @param {() => void} onDiscard takes the edit on show off the learner's list
    */
-  constructor(offer, onChoose, onDiscard) {
-    this.#offer = offer;
+  constructor(offered, onChoose, onDiscard = () => {}) {
+    this.#offered = offered;
     this.#onChoose = onChoose;
     this.#onDiscard = onDiscard;
     new ResizeObserver(() => this.#reveal()).observe(this.element);
@@ -31,7 +31,7 @@ export class EditList {
     const { element } = this;
     const focused = all(element, ":focus")[0]?.dataset.name;
     const { scrollTop } = element;
-    const offered = this.#offer.edits.map(([label, texts]) => this.#choice(state, label, texts));
+    const offered = this.#offered.map(([label, texts]) => this.#choice(state, label, texts));
     const own = ownEdits(state).map((texts, index) =>
       h(
         "span.gb-own",
@@ -45,7 +45,7 @@ export class EditList {
           }),
       ),
     );
-    const heading = h("b", {}, this.#offer.findable ? "Try a fix" : "Try an edit");
+    const heading = h("b", {}, state.page.panels[0].has_finding ? "Try a fix" : "Try an edit");
     fill(
       element,
       offered.length + own.length > 0 && h("div.gb-chips", {}, heading, offered, own),
@@ -94,7 +94,7 @@ export class EditList {
 
   /** @type {(state: State, name: string, edit: Texts) => HTMLElement} */
   #choice(state, name, edit) {
-    const card = state.trials[keyOf(edit)]?.card;
+    const card = state.unseen.includes(keyOf(edit)) ? undefined : state.trials[keyOf(edit)]?.card;
     const verdict = card && `${card.verdict}${card.objection ? ", but not recommended" : ""}`;
     const mark = card
       ? sign(card.objection ? "objected" : card.verdict)
@@ -102,7 +102,7 @@ export class EditList {
     const choice = button([mark, h("span", {}, prose(name))], () => this.#onChoose(edit), {
       "data-name": name,
       "data-verdict": card?.verdict,
-      title: verdict ?? "not run yet",
+      title: verdict ?? "not tried yet",
       "data-outcome-text": card?.objection ? "not advised" : card?.verdict,
     });
     aria(choice, "pressed", keyOf(edit) === keyOf(state.edit));

@@ -63,7 +63,7 @@ export class Explorer {
     });
     this.drawer = new Drawer({ ...sheets, Limits: this.#limits.element });
     const names = Object.keys(sheets)
-      .filter((name) => name !== "Gradients" || runAgain || store.screen.trial)
+      .filter((name) => name !== "Gradients" || runAgain || Object.keys(store.state.trials).length)
       .filter((name) => name !== "Parameters" || store.screen.page.parameters.rows.length);
     const { camera } = this.#canvas;
     const tools = h(

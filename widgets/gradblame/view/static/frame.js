@@ -5,6 +5,7 @@ import { CodePane } from "./code.js";
 import { h, keys } from "./dom.js";
 import { Explorer } from "./explorer.js";
 import { Header } from "./header.js";
+import { RecordedEdits } from "./recorded.js";
 import { VerdictBox } from "./verdict.js";
 import { Workbench } from "./workbench.js";
 
@@ -14,8 +15,8 @@ export class Frame {
 
   /**
    * @param {Store} store
-   * @param {Kernel | null} kernel null in an exported page
-   * @param {py.Offer | null} offer null where no edit can be run
+   * @param {Kernel | null} kernel null in a recording or an exported page
+   * @param {py.Offer | py.SavedPage | null} offer the edits to try, live or recorded
    */
   constructor(store, kernel, offer) {
     // Without the last two attributes, typing "dd" here would delete the notebook's cell.
@@ -28,9 +29,12 @@ export class Frame {
     // It holds the frame's place in the page while the frame fills the window.
     this.element = h("div.gb-place", {}, this.root);
     const bench =
-      kernel &&
-      offer &&
-      new Workbench(store, kernel, offer, this.root, (needs) => explorer.showLimits(needs));
+      (kernel &&
+        offer &&
+        "limits" in offer &&
+        new Workbench(store, kernel, offer, this.root, (needs) => explorer.showLimits(needs))) ||
+      null;
+    const recorded = offer && "torch" in offer ? new RecordedEdits(store, offer) : null;
     const code = new CodePane(
       offer?.file,
       (file, line) => explorer.pickLine(file, line),
@@ -39,8 +43,8 @@ export class Frame {
     /** @type {Explorer} */
     const explorer = new Explorer(store, kernel, code, bench && (() => bench.runAgain()));
     const header = new Header(store, kernel, this.root, () => explorer.view);
-    const verdict = new VerdictBox(bench);
-    const side = h("div.gb-side", {}, code.element, bench?.element, verdict.element);
+    const verdict = new VerdictBox(bench, Boolean(offer?.edits.length));
+    const side = h("div.gb-side", {}, code.element, (bench ?? recorded)?.element, verdict.element);
     this.root.append(header.element, explorer.element, side);
 
     const shortcut = keys({
@@ -55,7 +59,7 @@ export class Frame {
       if (!target.matches("textarea, select, input:not([type=range])")) shortcut(event);
     });
     this.#store = store;
-    this.#parts = [header, bench, verdict, code, explorer];
+    this.#parts = [header, bench, recorded, verdict, code, explorer];
   }
 
   start() {

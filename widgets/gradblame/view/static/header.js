@@ -60,8 +60,8 @@ export class Header {
   }
 
   /** @type {(state: State, screen: Screen) => void} */
-  draw(_, { page, panel, panelIndex, isAfter, isEdited, hasBothGraphs }) {
-    showIf(this.#runs, this.#kernel && hasBothGraphs);
+  draw(_, { page, panel, panelIndex, isAfter, isEdited, canCompare }) {
+    showIf(this.#runs, canCompare);
     aria(this.#before, "pressed", !isAfter);
     aria(this.#after, "pressed", isAfter);
     const when = isEdited && (isAfter ? "After the edit: " : "Before the edit: ");

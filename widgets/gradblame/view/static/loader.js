@@ -8,4 +8,8 @@ for (const [name, source] of SOURCES) {
 }
 const main = import(urls["main.js"]).finally(() => Object.values(urls).map(URL.revokeObjectURL));
 
-export default { render: async (/** @type {object} */ context) => (await main).render(context) };
+export default {
+  render: async (/** @type {object} */ context) => (await main).render(context),
+  /** @type {(parent: HTMLElement, json: string) => Promise<void>} */
+  renderRecorded: async (parent, json) => (await main).renderRecorded(parent, json),
+};

@@ -1,8 +1,8 @@
-// The two entry points: a widget with a kernel behind it, and an exported page.
+// The two entry points: a widget with a kernel behind it, and one without.
 import { h } from "./dom.js";
 import { Frame } from "./frame.js";
 import { Kernel } from "./kernel.js";
-import { graphKey, initialState, keyOf } from "./state.js";
+import { initialState, savedState } from "./state.js";
 import { Store } from "./store.js";
 import { followTheme } from "./theme.js";
 
@@ -28,29 +28,14 @@ export function render({ model, el }) {
   };
 }
 
-/** @type {(parent: HTMLElement, json: string) => void} */
-export function renderOffline(parent, json) {
+/**
+ * Shows a recording or an exported page. Neither has a kernel, or makes a request.
+ * @type {(parent: HTMLElement, json: string) => void}
+ */
+export function renderRecorded(parent, json) {
   /** @type {py.SavedPage} */
-  const { page, panel, edit } = JSON.parse(json);
-  const state = {
-    ...initialState("", page, null),
-    originals: edit?.originals ?? {},
-    panel,
-    afterPanel: panel,
-    edit: edit?.texts ?? {},
-  };
-  if (edit?.card) {
-    state.trials[keyOf(edit.texts)] = {
-      edit: edit.texts,
-      card: edit.card,
-      drawable: false,
-      cells: {},
-      replaced: {},
-      files: [],
-    };
-    if (edit.is_drawn) state.graphs[graphKey(edit.texts, panel)] = { before: page, after: page };
-  }
-  const frame = new Frame(new Store(state), null, null);
+  const saved = JSON.parse(json);
+  const frame = new Frame(new Store(savedState(saved)), null, saved.file ? saved : null);
   followTheme(frame.root, true);
   parent.append(frame.element);
   frame.start();

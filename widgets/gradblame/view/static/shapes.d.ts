@@ -138,10 +138,20 @@ declare namespace py {
     text: string;
     is_gone: boolean;
   }
+  interface SavedEdit {
+    label: string;
+    texts: Record<string, string>;
+    card: VerdictCard | null;
+    graphs: Array<[number, number]>;
+  }
   interface SavedPage {
-    page: Page;
+    pages: Array<Page>;
+    originals: Record<string, string>;
+    edits: Array<SavedEdit>;
     panel: number;
-    edit: ShownEdit | null;
+    side: "after" | "before" | "original";
+    file: string;
+    torch: string;
   }
   interface Section {
     title: string;
@@ -158,12 +168,6 @@ declare namespace py {
     site: Site | null;
     panel: number | null;
     node: number | null;
-  }
-  interface ShownEdit {
-    originals: Record<string, string>;
-    texts: Record<string, string>;
-    card: VerdictCard | null;
-    is_drawn: boolean;
   }
   interface Site {
     file: string;

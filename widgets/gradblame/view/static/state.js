@@ -18,6 +18,7 @@
  * @property {boolean} hasRunSteps
  * @property {boolean} isKernelGone
  * @property {Record<string, py.TriedEdit>} trials by `keyOf`
+ * @property {string[]} unseen the keys of recorded verdicts that the learner has not asked for yet
  * @property {Record<string, py.EditGraphs | null>} graphs by `graphKey`; null if there are none
  * @property {boolean} before whether the learner has asked for the graph before the edit
  * @property {number} panel which finding or graph of the original run is open
@@ -52,6 +53,7 @@ export function initialState(id, page, offer) {
     hasRunSteps: false,
     isKernelGone: false,
     trials: {},
+    unseen: [],
     graphs: {},
     before: false,
     panel: 0,
@@ -68,6 +70,30 @@ export function initialState(id, page, offer) {
     },
     message: "",
   };
+}
+
+/**
+ * Returns the state of a widget without a kernel. It holds every verdict and graph from the start.
+ * @type {(saved: py.SavedPage) => State}
+ */
+export function savedState({ pages, originals, edits, panel, side, file }) {
+  const state = initialState("", pages[0], null);
+  for (const { texts: edit, card, graphs } of edits) {
+    if (card)
+      state.trials[keyOf(edit)] = {
+        edit,
+        card,
+        drawable: false,
+        cells: {},
+        replaced: {},
+        files: [],
+      };
+    for (const [index, [before, after]] of graphs.entries())
+      state.graphs[graphKey(edit, index)] = { before: pages[before], after: pages[after] };
+  }
+  const edit = (!file && edits[0]?.texts) || {};
+  const unseen = file ? Object.keys(state.trials) : [];
+  return { ...state, originals, edit, unseen, panel, afterPanel: panel, before: side === "before" };
 }
 
 /** @param {Texts} edit */
@@ -105,6 +131,7 @@ export function screenOf(state) {
     isEdited: !isEmpty(state.edit),
     isOnTrial: Boolean(state.job?.edit && same(state.job.edit, state.edit)),
     hasBothGraphs: Boolean(graphs),
+    canCompare: Boolean(graphs && graphs.before !== graphs.after),
     awaitsGraphs: Boolean(trial?.drawable) && graphs === undefined,
   };
 }
@@ -116,7 +143,8 @@ const NEW_TEXT = { typing: false, before: false, afterPanel: 0, message: "", adv
 /** @type {(state: State, edit: Texts) => Partial<State>} */
 export function moveTo(state, edit) {
   if (same(edit, state.edit)) return NEW_TEXT;
-  return { ...NEW_TEXT, edit, past: [...state.past, state.edit], future: [] };
+  const unseen = state.unseen.filter((key) => key !== keyOf(edit));
+  return { ...NEW_TEXT, edit, unseen, past: [...state.past, state.edit], future: [] };
 }
 
 /**

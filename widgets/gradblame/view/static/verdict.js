@@ -20,6 +20,7 @@ const GRANTS = {
 
 export class VerdictBox {
   #bench;
+  #prompt;
   #changed = changeDetector();
   #body = h("div.gb-verdict-body", {
     tabindex: 0,
@@ -54,8 +55,13 @@ export class VerdictBox {
   #foot = h("div.gb-verdict-foot", {}, h("div", {}, this.#status, this.#running), this.#buttons);
   element = h("div.gb-verdict-box", {}, this.#progress, this.#body, this.#foot);
 
-  /** @param {Workbench | null} bench */
-  constructor(bench) {
+  /**
+   * @param {Workbench | null} bench
+   * @param {boolean} hasEdits whether the list offers any
+   */
+  constructor(bench, hasEdits) {
+    const typing = bench ? "Edit the code above and press Apply: the verdict appears here. " : "";
+    this.#prompt = hasEdits ? "Click one of the edits above: its verdict appears here. " : typing;
     this.#bench = bench;
   }
 
@@ -116,13 +122,10 @@ export class VerdictBox {
 
   /** @param {Screen} screen */
   #notes({ panel, page }) {
-    const edit = this.#bench
-      ? "Edit the code above and press Apply: the verdict appears here. "
-      : "";
     return [
       this.#bench?.notice && h("p", {}, h("b", {}, prose(this.#bench.notice))),
       [...panel.notes, ...page.notes].map((note) => h("p", {}, prose(note))),
-      h("p.gb-hint", {}, `${edit}Click a box or an edge for its details.`),
+      h("p.gb-hint", {}, `${this.#prompt}Click a box or an edge for its details.`),
     ];
   }
 }

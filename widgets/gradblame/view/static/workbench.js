@@ -42,7 +42,7 @@ export class Workbench {
     this.trials = new Trials(store, kernel);
     this.notebook = new NotebookLink(store, kernel, root, offer);
     this.#list = new EditList(
-      offer,
+      offer.edits,
       (edit) => this.#act(() => this.trials.choose(edit)),
       () => this.#discard(),
     );
