@@ -20,11 +20,21 @@ install-tests-in = $(BIN)/uv pip install --quiet --python $(1)/bin/python -e . \
 	gymnasium hypothesis matplotlib nbval pytest pytest-xdist torchviz
 test-in = $(1)/bin/python -m pytest $(NBVAL) -n $(WORKERS) --dist worksteal $(TORCH_TESTS)
 
-.PHONY: lab test test-fast lint record test-install test-real
+.PHONY: lab site publish-site test test-fast test-site lint record test-install test-real
 .PHONY: test-colab test-old-torch test-newest-torch test-windows test-notebook test-firefox
 
 lab: $(LAB)/.ready
 	$(LAB)/bin/gradblame lab my-course
+
+# REPOSITORY=https://github.com/OWNER/NAME adds the links to Colab.
+site: $(VENV)/.test
+	$(BIN)/python -m website --repository "$(REPOSITORY)"
+
+publish-site: site
+	$(BIN)/ghp-import --no-jekyll --no-history --push --force site
+
+test-site: site
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal tests/site/check_*.py
 
 test: $(VENV)/.test
 	$(PYTEST)
