@@ -50,8 +50,49 @@ for _ in range(3):
     w.sqrt().sum().backward()
     optimizer.step()
 """
+SMALL_TERM = """\
+w = nn.Parameter(torch.tensor([0.0, 2.0]))
+optimizer = torch.optim.SGD([w], lr=0.1)
+for _ in range(3):
+    optimizer.zero_grad()
+    ((w - 1).square().sum() + 0.001 * w.sqrt().sum()).backward()
+    optimizer.step()
+"""
+ESTIMATED = """\
+book, encoder, x = nn.Embedding(3, 4), nn.Linear(4, 4), torch.randn(3, 4)
+optimizer = torch.optim.SGD([book.weight, *encoder.parameters()], lr=0.1)
+for _ in range(4):
+    z, codes = encoder(x), book(torch.arange(3))
+    passed = z + (codes - z).detach()
+    optimizer.zero_grad()
+    (F.mse_loss(passed, x) + F.mse_loss(passed, z)).backward()
+    optimizer.step()
+"""
+ONE_UNUSED = """\
+net, x, t = nn.Linear(1, 1), torch.rand(4, 1, requires_grad=True), torch.rand(4, requires_grad=True)
+column = t[:, None]
+slopes = torch.autograd.grad(net(x * t[:, None]).sum(), [x, column], create_graph=True)
+sum(slopes).square().mean().backward()
+"""
 
 EDITS = {
+    SMALL_TERM: {
+        "guarded": ({"w.sqrt()": "(w.abs() + 1e-6).sqrt()"}, "changed", [], True),
+        "without the term": ({" + 0.001 * w.sqrt().sum()": ""}, "changed", [], False),
+    },
+    ESTIMATED: {
+        "the codes in the loss": ({"(passed, z)": "(codes, z)"}, "changed", ["path"], True),
+        "taken apart": ({".detach()": ""}, "changed", ["path"], False),
+    },
+    ONE_UNUSED: {
+        "the input used": ({"x * t[:, None]": "x * column"}, "changed", ["path"], True),
+        "zeros": (
+            {"=True)\nsum": "=True, materialize_grads=True)\nsum"},
+            "changed",
+            ["path"],
+            False,
+        ),
+    },
     NEVER_FINITE: {
         "guarded": ({"w.sqrt()": "w.clamp(min=1e-8).sqrt()"}, "changed", [], True),
         "another function": ({".sqrt()": ".tanh()"}, "changed", [], False),
@@ -115,6 +156,9 @@ EDITS = {
     "text",
     EDITS,
     ids=[
+        "a NaN in a small term",
+        "a straight-through estimator",
+        "an unused input",
         "no finite loss",
         "old values",
         "no reference",

@@ -162,6 +162,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """Index in `Diagnosis.graphs`."""
     holders: tuple[str, ...] = ()
     """For a cut: the parameters into which the guilty line copied the value."""
+    estimators: tuple[Site, ...] = ()
+    """For a cut: the straight-through estimators on the way, which a right fix keeps."""
 
     def has_cause(self, *causes: Cause) -> bool:
         """Use this for `cause in (...)`, where mypy does not see a misspelt cause."""

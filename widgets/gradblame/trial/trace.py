@@ -86,6 +86,8 @@ class Pass(Struct, frozen=True, array_like=True):
     """Writes to computed tensors that autograd has not recorded, since the call before."""
     is_empty: bool = False
     """It is a call of `autograd.grad` in which no input got a gradient."""
+    misses_an_input: bool = False
+    """It is one in which some input other than a Parameter got none."""
 
 
 class RefusedWrite(Struct, frozen=True):

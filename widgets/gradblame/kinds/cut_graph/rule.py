@@ -376,4 +376,6 @@ def _finding(
     )
     why, advice = notes_on(cut)
     explained = (why, *notes, f"{advice} {intent}".strip())
-    return Finding("cut-graph", title, cut.site, None, needed, cut.cause, lines, explained)
+    finding = Finding("cut-graph", title, cut.site, None, needed, cut.cause, lines, explained)
+    estimators = (one.site for one in (cut, *shown) if one.is_estimator and one.site)
+    return replace(finding, estimators=tuple(estimators))

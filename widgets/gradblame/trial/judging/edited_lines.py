@@ -48,9 +48,13 @@ class EditedLines:
     """The same, and also the inside of a block that has only moved."""
     kept: tuple[Parsed, ...] = ()
     """The edited program's other statements."""
+    edits_an_estimator: bool = False
+    """It changes a straight-through estimator. That keeps the loss, and cuts the other side off."""
 
 
-def edited_lines(before: Program, after: Program, fault: Iterable[Site] = ()) -> EditedLines:
+def edited_lines(
+    before: Program, after: Program, fault: Iterable[Site] = (), estimators: Iterable[Site] = ()
+) -> EditedLines:
     """Compare two programs. `fault` holds the lines of `before` that make up its fault."""
     at_fault = {(code_file(before, site.file), site.line) for site in fault}
     old, new, removed, added, kept = (list[Parsed]() for _ in range(5))
@@ -74,7 +78,11 @@ def edited_lines(before: Program, after: Program, fault: Iterable[Site] = ()) ->
             removed, old = removed + gone, old + _without_moved_blocks(gone, theirs)
             added, new = added + come, new + _without_moved_blocks(come, ours)
     must_run = (tuple(one.statement for one in side) for side in (old, new))
-    return EditedLines(next(must_run), next(must_run), tuple(removed), tuple(added), tuple(kept))
+    edited = {(one.statement.code_file, abs(n)) for one in removed for n in one.statement.lines}
+    edits_one = any((code_file(before, site.file), site.line) in edited for site in estimators)
+    return EditedLines(
+        next(must_run), next(must_run), tuple(removed), tuple(added), tuple(kept), edits_one
+    )
 
 
 def new_ignores(before: Program, after: Program) -> tuple[tuple[str, int], ...]:

@@ -351,6 +351,7 @@ class Evidence:
         if wanted.loss is None or not _has_finite_loss(wanted):
             return True
         rounding = max(2e-5, self.reference.autocast_eps)
+        share *= found.nodes >= wanted.nodes  # with a smaller graph, a term may be missing
         return found.loss is not None and math.isclose(
             wanted.loss, found.loss, rel_tol=rounding + share, abs_tol=1e-7 + share / 5
         )

@@ -27,7 +27,8 @@ from gradblame.trial.judging.later_effects import (
 from gradblame.trial.judging.policy import Policy
 
 _GUARD = 0.01
-"""A guard moves an op's input off the point with no derivative, and so moves the loss a little."""
+"""A guard moves an op's input off the point with no derivative, and so moves the loss a little.
+It also adds to the graph, whereas deleting a small term does not."""
 _SAME_FINITE_LOSSES = "from the same weights, each finite loss is the same"
 
 
@@ -49,7 +50,7 @@ class Expectation:
 
     def of_a_difference(self) -> str:
         """For an edit that differs from a reference which trains."""
-        if self.evidence.changes_the_rule():
+        if self.evidence.changes_the_rule() or self.lines.edits_an_estimator:
             return ""
         return (
             self._restarts()
@@ -63,7 +64,9 @@ class Expectation:
     def without_reference(self) -> str:
         """For a program that stops at its fault. All that it computed until then must stay."""
         evidence = self.evidence
-        if evidence.setting or changes_a_formula(self.lines):
+        if evidence.setting or changes_a_formula(self.lines) or self.lines.edits_an_estimator:
+            return ""
+        if any(one.misses_an_input for one in evidence.edit.passes[self.policy.fault or 0 :][:1]):
             return ""
         if evidence.of("weights"):
             return self._spares_a_leaf()

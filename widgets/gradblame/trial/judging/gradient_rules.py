@@ -364,7 +364,12 @@ class Rules:
             return None
         difference = evidence.difference()
         self._differences = (difference, *evidence.further_differences())
-        if evidence.draws_differently():
+        if self._expectation.lines.edits_an_estimator:
+            why = (
+                "The edit changes a straight-through estimator, whose other side gets no gradient "
+                "without the `detach`. Give the cut value itself to the loss that needs it."
+            )
+        elif evidence.draws_differently():
             why = "The edit draws random numbers differently, so the two runs cannot agree."
         elif not evidence.differences or (evidence.setting and difference.type == "update"):
             why = ""

@@ -48,7 +48,10 @@ class Hearing:
         self._after, self._control, self._conditions = after, control, conditions
         self._open_unedited, self._policy = open_unedited, Policy(control)
         sites = [label.site for finding in control.findings for label in finding.labels]
-        self._lines = EditedLines() if before.is_exercise else edited_lines(before, after, sites)
+        estimators = [site for finding in control.findings for site in finding.estimators]
+        self._lines = (
+            EditedLines() if before.is_exercise else edited_lines(before, after, sites, estimators)
+        )
         self.rule = StopRule(self._lines.old, self._lines.new, conditions.limits.whole)
         self._plan = RunPlan(
             "edit",

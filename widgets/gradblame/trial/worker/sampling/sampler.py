@@ -327,8 +327,12 @@ class Sampler(Listener, OpListener):
                     ledger.returned(tensor, gradient)
                     if self._holding:
                         self._holding.after_grad(tensor)
-            if returned and self._new.passes and all(one is None for _, one in returned):
-                self._new.passes[-1] = replace(self._new.passes[-1], is_empty=True)
+            if (missed := [tensor for tensor, one in returned if one is None]) and self._new.passes:
+                self._new.passes[-1] = replace(
+                    self._new.passes[-1],
+                    is_empty=len(missed) == len(returned),
+                    misses_an_input=not all(isinstance(one, nn.Parameter) for one in missed),
+                )
             self._reached = []
             if self._plan.shares_weights and not current_phase().step_name:
                 self._run.pause(is_before_backward=False)
