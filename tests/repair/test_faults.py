@@ -31,6 +31,9 @@ def test_the_best_fix_of_a_case_is_the_golden_one(case, monkeypatch):
         "diff": fixes.best.diff.splitlines(),
     }
     assert outcome != "harmful"
+    for one in fixes.candidates:
+        passes = one.judgement.verdict == "verified" or one.judgement.is_expected
+        assert one.recommended == passes or "later the program meets" in one.objection
     assert_golden("fixes", case.name, {"outcome": outcome, "best": best})
 
 
@@ -48,6 +51,6 @@ def test_an_edit_that_would_design_the_model_is_advice(case, advice):
 def test_a_straight_through_estimator_is_not_taken_apart():
     outcome, fixes = fix_case(CASES / "cut-codebook-loss")
     assert outcome == "no fix"
-    assert "straight-through" in fixes.candidates[0].objection
+    assert "straight-through" in fixes.candidates[0].judgement.reason
     assert fixes.summary.startswith("No fix found")
     assert fixes.diagnosis.findings[0].kind == "cut-graph"

@@ -61,13 +61,19 @@ class EditAttempt:
         return "expected" if self.judgement.is_expected else self.verdict
 
     @property
-    def is_known_wrong(self) -> bool:
-        return bool(self.later_fault) or any(one.proposal.objection for one in self.steps)
+    def drawback(self) -> str:
+        return next(filter(None, (one.proposal.drawback for one in self.steps)), "")
+
+    @property
+    def is_last_resort(self) -> bool:
+        return bool(self.later_fault or self.drawback)
 
     @property
     def objection(self) -> str:
-        reasons = [self.later_fault, *(one.proposal.objection for one in self.steps)]
-        return next(filter(None, reasons), _NOT_EXPECTED if self.standing == "changed" else "")
+        """Why it is not recommended, where its verdict alone does not say."""
+        if self.recommended:
+            return ""
+        return self.later_fault or self.drawback or _NOT_EXPECTED * (self.standing == "changed")
 
     @property
     def may_be_verified(self) -> bool:
@@ -81,7 +87,7 @@ class EditAttempt:
 
     @property
     def recommended(self) -> bool:
-        return self.standing in ("verified", "expected") and not self.is_known_wrong
+        return self.standing in ("verified", "expected") and not self.later_fault
 
     @property
     def kept_gradients(self) -> bool:

@@ -31,7 +31,7 @@ class Spot(NamedTuple):
     """Where a statement goes. By default that is beside the node itself."""
     value: str = ""
     """Text that only the place knows, which a template calls `{value}`."""
-    objection: str = ""
+    drawback: str = ""
     is_shared: bool = False
     """Code that holds the written tensor under another name may need to see the write."""
 

@@ -72,13 +72,18 @@ class EditQueue:
     def best(self) -> EditAttempt | None:
         return min((one for one in self.listed() if one.recommended), key=sort_key, default=None)
 
+    @property
+    def _to_beat(self) -> EditAttempt | None:
+        """The best fix, unless any other would be better."""
+        return best if (best := self.best) and not best.drawback else None
+
     def pending(self) -> list[EditAttempt]:
-        """Return what is still worth a trial, likeliest first. Known wrong edits come last."""
-        best, tried = self.best, self.tried
+        """Return what is still worth a trial, likeliest first. Usual mistakes come last."""
+        best, tried = self._to_beat, self.tried
         room = max(_MOST_TRIALS[best.verdict if best else ""] - len(tried), 0)
         untried = sorted((one for one in self.attempts if not one.judgement), key=sort_key)
         tidying = [one for one in untried if one.parent and one.parent.recommended]
-        wrong = [one for one in untried if one.is_known_wrong]
+        wrong = [one for one in untried if one.is_last_resort]
         families = {one.family for one in tried if one.recommended}
         hopeful = [
             one
@@ -89,10 +94,10 @@ class EditQueue:
 
     def essential(self) -> list[EditAttempt]:
         """Return the pending attempts that a slow program is worth: those that could be best."""
-        best = self.best
+        best = self._to_beat
         if best and best.verdict == "verified":
             return []
-        hopeful = [one for one in self.pending() if not one.objection and one.family != TIDY]
+        hopeful = [one for one in self.pending() if not one.drawback and one.family != TIDY]
         if best is None:
             return hopeful
         # An edit that is meant to keep the computation may yet be verified.
@@ -138,7 +143,7 @@ class EditQueue:
         return [one for one in whole if one not in on_the_way and one not in needless]
 
     def _got_further(self, attempt: EditAttempt) -> bool:
-        if attempt.proposal.objection or attempt.family == TIDY:
+        if attempt.proposal.drawback or attempt.family == TIDY:
             return False
         runs = [step.judgement.diagnosis for step in attempt.steps if step.judgement]
         if runs[-1] is None or not runs[-1].findings:
@@ -159,7 +164,7 @@ class EditQueue:
         # A kind of fault that the unedited program lacks may be the earlier step's doing.
         doubt += all(one.kind != fault.finding.kind for one in self.diagnosis.findings)
         for family, one in sorted(proposals(fault), key=lambda pair: pair[1].doubt):
-            if not (parent and one.objection):
+            if not (parent and one.drawback):
                 earlier += self._add(family, one, fault.code, parent, (doubt + one.doubt, earlier))
 
     def _add(

@@ -31,5 +31,5 @@ class Proposal:
     """Autograd sees a write that was hidden from it, and that a mere copy would leave hidden."""
     difference: str = ""
     """What it computes differently if it is `changed`, to set it beside a verified edit."""
-    objection: str = ""
-    """Why it is wrong although no trial can show that. Such an edit is only listed."""
+    drawback: str = ""
+    """Why it is a last resort, even if its trial passes."""

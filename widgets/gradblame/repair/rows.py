@@ -34,7 +34,7 @@ class Recipe:
     keeps: bool = False
     shows_write: bool = False
     difference: str = ""
-    objection: str = ""
+    drawback: str = ""
 
     def __call__(self, fault: Fault) -> Iterator[Proposal]:
         code, applies = fault.code, not self.causes or fault.finding.has_cause(*self.causes)
@@ -50,7 +50,7 @@ class Recipe:
                 place.is_shared,
                 self.shows_write,
                 self.difference.format(**words),
-                self.objection or place.objection,
+                self.drawback or place.drawback,
             )
 
 
@@ -61,13 +61,13 @@ def _passing(
     *,
     keeps: bool = False,
     instead_of: str = "",
-    objection: str = "",
+    drawback: str = "",
 ) -> Recipe:
     """Return the row that passes an argument such as "retain_graph=True"."""
     name, _, value = argument.partition("=")
     title = "Pass `" + argument.replace("{", "{{").replace("}", "}}") + "` to {}"
     operation = op.set_argument(name, value, instead_of)
-    return Recipe(places, operation, title, causes, keeps=keeps, objection=objection)
+    return Recipe(places, operation, title, causes, keeps=keeps, drawback=drawback)
 
 
 _CLONE, _COPY_FIRST = op.wrap("{}.clone()"), op.insert("{} = {}.clone()")
@@ -170,20 +170,20 @@ ROWS: dict[str, tuple[Recipe, ...]] = {
 TEMPTING: dict[str, Recipe] = {
     "through-data": Recipe(
         writes.plain_target, op.wrap("{}.data"), "Write to {} through `.data`",
-        objection="`.data` turns off PyTorch's check, and hides the write from autograd."),
+        drawback="`.data` turns off PyTorch's check, and hides the write from autograd."),
     "retain-against-step": _passing(
         updates.backward_before_step, "retain_graph=True",
-        objection="`retain_graph` keeps values from being freed, not from being overwritten."),
+        drawback="`retain_graph` keeps values from being freed, not from being overwritten."),
     "require-grad-on-loss": Recipe(
         updates.loss, op.wrap("{}.requires_grad_()"), "Call `requires_grad_()` on {}",
-        objection="That makes the loss a leaf of its own: no gradient reaches the network."),
+        drawback="That makes the loss a leaf of its own: no gradient reaches the network."),
     "scrub-gradient": Recipe(
         updates.optimizer_of_step,
         op.insert("for trained in {value}:",
                   "\ttrained.grad = None if trained.grad is None else "
                   "trained.grad.nan_to_num(0, 0, 0)"),
         "Replace the gradient's NaN by 0 before {anchor}",
-        objection="One NaN spreads to most of the gradient, so that step learns almost nothing."),
+        drawback="One NaN spreads to most of the gradient, so that step learns almost nothing."),
 }
 """Wrong edits that are often advised. They are tried so that a verdict can show why they fail."""
 # fmt: on

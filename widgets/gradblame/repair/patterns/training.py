@@ -54,7 +54,7 @@ def new_leaf(code: Code, node: Node) -> cst.Call | None:
     return None
 
 
-def objection_to_cutting(saver: Trail) -> str:
+def drawback_of_cutting(saver: Trail) -> str:
     """Return why gradient must go on reaching an op, if its own line makes a weight."""
     statement = saver.code.small(saver.node) if saver.node else None
     if statement is None or new_leaf(saver.code, statement) is None:

@@ -16,15 +16,14 @@ from gradblame.repair.patterns import training
 from gradblame.repair.proposal import SECOND_CHOICE, USUAL
 
 _KEEPS_OLD_GRAPH = (
-    "Each iteration would go backward through a graph that was built from earlier weights, and "
-    "that graph is never freed."
+    "Each iteration goes backward through the graph of an earlier one, which is never freed."
 )
 
 
 def freeing_call(fault: Fault) -> Iterator[Spot]:
     if call := training.backward_call(fault.blame):
         doubt = SECOND_CHOICE if called(call) == "backward" else USUAL
-        yield Spot([call], doubt, objection=_KEEPS_OLD_GRAPH * fault.crosses_iterations())
+        yield Spot([call], doubt, drawback=_KEEPS_OLD_GRAPH * fault.crosses_iterations())
 
 
 def inner_gradient(fault: Fault) -> Iterator[Spot]:
@@ -50,8 +49,8 @@ def leaking_call(fault: Fault) -> Iterator[Spot]:
     found = training.restricted(code, fault.blame if is_guilty else fault.needed)
     if found and not keyword(found[0], "inputs"):
         parameters = training.parameters_of(code, found[1])
-        objection = training.objection_to_cutting(fault.saved)
-        yield Spot([found[0]], USUAL, found[1], parameters, objection)
+        drawback = training.drawback_of_cutting(fault.saved)
+        yield Spot([found[0]], USUAL, found[1], parameters, drawback)
 
 
 def inputs_of_inner_loss(fault: Fault) -> Iterator[Spot]:

@@ -34,7 +34,7 @@ def propose(fault: Fault) -> Iterator[Proposal]:
     loop = code.statements(node)[1:2]
     if loop and isinstance(loop[0], cst.For) and len(run) == len(siblings) and fault.is_update:
         run = loop
-    objection = _ALTERS_THE_INPUT if _is_in_forward_pass(fault) else ""
+    drawback = _ALTERS_THE_INPUT if _is_in_forward_pass(fault) else ""
     for statements in (run, [statement]):
         what = code.quote(statement)
         if statements is loop:
@@ -43,7 +43,7 @@ def propose(fault: Fault) -> Iterator[Proposal]:
             what += " and the writes after it"
         title = f"Put {what} under `torch.no_grad()`"
         changes = patches.wrap(code, statements, header)
-        yield Proposal(title, changes, int(statements is not run), True, objection=objection)
+        yield Proposal(title, changes, int(statements is not run), True, drawback=drawback)
 
 
 def _is_in_forward_pass(fault: Fault) -> bool:

@@ -15,7 +15,6 @@ from gradblame.repair.cst.nodes import (
     dotted,
     keyword,
     positional,
-    qualified,
     text_after,
 )
 from gradblame.repair.cst.patches import Patch
@@ -25,11 +24,6 @@ from gradblame.repair.patterns import training
 from gradblame.repair.patterns.cuts import cuts_in
 from gradblame.repair.patterns.writes import argument_for, unviewed
 from gradblame.repair.proposal import SECOND_CHOICE, Proposal
-
-_HIDES_THE_FAULT = (
-    "The derivative is then zero because the output was not computed from this tensor, and not "
-    "because it is truly zero."
-)
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
@@ -51,9 +45,8 @@ def propose(fault: Fault) -> Iterator[Proposal]:
         changes = patches.set_argument(code, call, "materialize_grads", "True")
         if refusal := keyword(call, "allow_unused"):
             changes += patches.replace(code, refusal.value, "True")
-        objection = "" if weights or _is_a_layers_weight(fault) else _HIDES_THE_FAULT
         title = "Give what the output does not use a gradient of zero"
-        yield Proposal(title, changes, SECOND_CHOICE, objection=objection)
+        yield Proposal(title, changes, SECOND_CHOICE)
 
 
 def _of_the_whole(fault: Fault, grad: cst.Call) -> Iterator[Proposal]:
@@ -163,11 +156,6 @@ def _parameter_calls(fault: Fault, inputs: Expr) -> list[cst.Call]:
     sources = [inputs, *def_use.feeding(code, earlier, def_use.reads(code, inputs))]
     sources += filter(None, (def_use.definition(code, dotted(inputs), inputs),))
     return [call for one in sources for call in calls(code, one, "parameters", "named_parameters")]
-
-
-def _is_a_layers_weight(fault: Fault) -> bool:
-    maker = fault.blame.node
-    return isinstance(maker, cst.Call) and qualified(fault.code, maker.func).startswith("torch.nn.")
 
 
 def _trainable_only(code: Code, weights: list[cst.Call]) -> Iterator[Proposal]:

@@ -16,11 +16,6 @@ from gradblame.repair.patterns.tensor_path import stay_in_torch
 from gradblame.repair.patterns.writes import write_at
 from gradblame.repair.proposal import SECOND_CHOICE, USUAL, Proposal
 
-_STRAIGHT_THROUGH = (
-    "This is a straight-through estimator, and without its `detach` the other term gets no "
-    "gradient. Give the loss that needs the cut value that value itself."
-)
-
 
 def propose(fault: Fault) -> Iterator[Proposal]:
     code, node = fault.code, fault.blame.node
@@ -67,15 +62,14 @@ def _undo(code: Code, cuts: list[CutInText], doubt: int = USUAL) -> Iterator[Pro
         if len(cuts) == 1
         else f"Remove every `{first.what}` at line {code.line(first.node)}"
     )
-    objection = _STRAIGHT_THROUGH if any(_estimated(code, cut.node) for cut in cuts) else ""
     changes = [patch for cut in cuts for patch in cut.patches]
     doubt += first.doubt
     if first.leaves_torch:
         for wrap_arrays in (False, True):
             further = stay_in_torch(code, [cut.node for cut in cuts], wrap_arrays)
             suffix = ", and go on in torch" if further else ""
-            yield Proposal(title + suffix, changes + further, doubt, objection=objection)
-    yield Proposal(title, changes, doubt, objection=objection)
+            yield Proposal(title + suffix, changes + further, doubt)
+    yield Proposal(title, changes, doubt)
 
 
 def _before_the_estimator(code: Code, cut: CutInText) -> Iterator[Proposal]:

@@ -38,11 +38,11 @@ def propose(fault: Fault) -> Iterator[Proposal]:
         ]
         for_all = list(_at_definitions(fault, source, losses))
         found += for_all + for_one if fault.blames("accumulation") else for_one + for_all
-    objection = training.objection_to_cutting(fault.saved)
+    drawback = training.drawback_of_cutting(fault.saved)
     for proposal in sorted((one for one in found if one.patches), key=lambda one: one.doubt)[
         :_TRIES
     ]:
-        yield replace(proposal, objection=objection)
+        yield replace(proposal, drawback=drawback)
 
 
 def _at_uses(fault: Fault, source: Trail, loss: Trail) -> Iterator[Proposal]:
