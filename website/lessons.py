@@ -35,7 +35,10 @@ def page(name: str, course: Mapping[str, bytes], repository: Repository | None) 
 
     first = notebook.cells[0]
     title, _, rest = first.source.replace("\n### ", "\n## ").partition("\n")
-    first.source = f'{title}\n\n<p class="run-it">To run the code: {links}.</p>\n{rest}'
+    note = f"To run the code: {links}."
+    if any("widget" in cell.metadata.get("tags", ()) for cell in notebook.cells):
+        note = f"The widgets here are recorded. To run the code, or try your own edit: {links}."
+    first.source = f'{title}\n\n<p class="run-it">{note}</p>\n{rest}'
     if name == INDEX:
         notebook.cells[-1:] += [nbformat.v4.new_markdown_cell(_contents(notebook, course))]
     notebook.metadata.language_info.pygments_lexer = "ipython3"
