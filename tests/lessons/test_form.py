@@ -24,11 +24,14 @@ from support.lessons import (
 )
 
 INDEX, GLOSSARY = COURSE / "index.ipynb", COURSE / "glossary.ipynb"
+GUIDE = COURSE / "reading-the-message.ipynb"
 TAUGHT = tomllib.loads(Path(__file__).with_name("verdicts.toml").read_text("utf-8"))
 ANSWER = re.compile(r"<details><summary>.+</summary><p><b>(Right|No)\.</b> (.*)</p></details>")
 
 each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
-each_notebook = pytest.mark.parametrize("path", [INDEX, *LESSONS], ids=lambda path: path.stem)
+each_notebook = pytest.mark.parametrize(
+    "path", [INDEX, GUIDE, *LESSONS], ids=lambda path: path.stem
+)
 
 
 def prose(path):
@@ -160,7 +163,7 @@ def test_links_within_the_course_lead_somewhere(path):
 
 def test_the_index_lists_each_lesson_with_its_title_and_time():
     rows = re.findall(r"^\| \[(.+?)\]\((.+?)\) \| (\d+) \|", prose(INDEX), re.M)
-    assert [COURSE / file for _, file, _ in rows] == LESSONS
+    assert sorted(COURSE / file for _, file, _ in rows) == LESSONS
     for title, file, minutes in rows:
         assert prose(COURSE / file).startswith(f"# {title}\n\n*{minutes} minutes.")
 
@@ -184,10 +187,14 @@ def prerequisites(path):
     return [int(number) for number in re.findall(r"\[lesson (\d+)\]", byline)]
 
 
-def test_the_index_gives_each_lessons_own_prerequisites():
-    columns = re.findall(r"^\| \[.+?\) \| \d+ \|([\d, ]*)\|", prose(INDEX), re.M)
-    listed = [[int(number) for number in re.findall(r"\d+", column)] for column in columns]
-    assert listed == [prerequisites(path) for path in LESSONS]
+def test_the_index_gives_each_lessons_own_prerequisites_and_lists_them_before_it():
+    rows = re.findall(r"^\| \[(\d+)\..+?\) \| \d+ \|([\d, ]*)\|", prose(INDEX), re.M)
+    order = [int(number) for number, _ in rows]
+    assert sorted(order) == list(range(len(LESSONS)))
+    for position, (number, column) in enumerate(rows):
+        listed = [int(each) for each in re.findall(r"\d+", column)]
+        assert listed == prerequisites(LESSONS[int(number)])
+        assert set(listed) <= set(order[:position])
 
 
 def test_each_teaching_plan_puts_a_lesson_after_its_prerequisites():
