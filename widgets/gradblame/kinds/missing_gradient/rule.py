@@ -58,10 +58,13 @@ class MissingGradientRule(Rule):
         title, asked, _ = _WORDS[event.cause]
         name = event.tensor.name or f"a {list(event.tensor.shape)} tensor"
         made = f"makes {name}" if event.tensor.leaf else f"makes {name}, a new tensor"
-        notes = [f"The same is true of {listed(event.others, most=3)}."] if event.others else []
+        notes = []
         if event.made is None:
             hint = "" if event.traced else f" {WATCH_DEEPLY}"
             notes.append(f"The line that made it is unknown.{hint}")
+        notes += _advice(event)
+        if event.others:
+            notes.append(f"The same fault affects {listed(event.others, most=3)}.")
         return Finding(
             self._spec.name,
             title.format(name),
@@ -70,7 +73,7 @@ class MissingGradientRule(Rule):
             event.asked,
             event.cause,
             labels(("blame", event.made, made), ("needed", event.asked, asked)),
-            (*notes, *_advice(event)),
+            tuple(notes),
             tuple(filter(None, (event.tensor.name, *event.others))),
             error=event.error,
         )
@@ -95,7 +98,8 @@ def _advice(event: GradientMissing) -> list[str]:
         ]
     if event.cause == "non-leaf-optimized":
         return [
-            "Any operation on a leaf, even `.to()` or `* 0.1`, returns a non-leaf tensor.",
+            "A tensor that is computed from one that requires grad is not a leaf, even after only "
+            "`* 0.1` or a `.to()` that converts it.",
             f"To train this tensor, {_MAKE_A_LEAF}. Or give the optimizer {source}, and compute "
             "this tensor again at each step.",
         ]
