@@ -35,7 +35,13 @@ def test_the_course_comes_without_solutions(tmp_path):
     copied = notebooks_in(folder)
     assert {"index.ipynb", "03-ddpg-critic-step.ipynb", "exercises/1-overwritten.ipynb"} <= copied
     assert not (folder / "solutions").exists()
-    assert all((folder / name).read_bytes() == (COURSE / name).read_bytes() for name in copied)
+
+
+def test_a_flag_keeps_the_outputs(tmp_path):
+    assert hand_out(tmp_path, "--outputs") == 0
+    copied = notebooks_in(tmp_path)
+    assert copied >= {"index.ipynb", "reading-the-message.ipynb"}
+    assert all((tmp_path / name).read_bytes() == (COURSE / name).read_bytes() for name in copied)
 
 
 def test_a_flag_adds_the_solutions(tmp_path, capsys):
@@ -48,8 +54,9 @@ def test_a_flag_adds_the_solutions(tmp_path, capsys):
     assert "solutions is still there" in capsys.readouterr().out
 
 
-def test_a_blank_course_has_every_cell_and_no_output(tmp_path):
-    assert hand_out(tmp_path, "--blank") == 0
+@pytest.mark.parametrize("options", [[], ["--blank"]])
+def test_the_course_has_every_cell_and_no_output(tmp_path, options):
+    assert hand_out(tmp_path, *options) == 0
     cleared = 0
     for name in notebooks_in(tmp_path):
         blank, expected = (nbformat.read(root / name, 4) for root in (tmp_path, COURSE))
@@ -73,12 +80,13 @@ def test_work_is_kept_and_a_deleted_notebook_comes_back(tmp_path, capsys):
     hand_out(tmp_path)
     work = tmp_path / "exercises" / "1-overwritten.ipynb"
     work.write_text("an evening's work")
+    index = (tmp_path / "index.ipynb").read_bytes()
     (tmp_path / "index.ipynb").unlink()
 
     assert hand_out(tmp_path) == 0
 
     assert work.read_text() == "an evening's work"
-    assert (tmp_path / "index.ipynb").read_bytes() == (COURSE / "index.ipynb").read_bytes()
+    assert (tmp_path / "index.ipynb").read_bytes() == index
     assert "Copied 1 of" in capsys.readouterr().out
 
 
@@ -125,9 +133,9 @@ def test_an_installed_package_hands_out_the_notebooks_inside_it(tmp_path):
     assert (broken.returncode, "The course is missing" in broken.stderr) == (2, True)
 
     (package / "notebooks").mkdir()
-    (package / "notebooks" / "index.ipynb").write_text("from the wheel")
+    (package / "notebooks" / "index.ipynb").write_text('{"cells": [], "from": "the wheel"}')
     subprocess.run(command, check=True, **where)
-    assert (tmp_path / "my-course" / "index.ipynb").read_text() == "from the wheel"
+    assert "the wheel" in (tmp_path / "my-course" / "index.ipynb").read_text()
 
 
 def test_jupyterlab_opens_on_the_index(tmp_path):

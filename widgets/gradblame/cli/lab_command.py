@@ -28,8 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where the course goes (default: %(default)s); files that are there are kept",
     )
     parser.add_argument("--solutions", action="store_true", help="add the exercises' solutions")
-    parser.add_argument(
-        "--blank", action="store_true", help="leave out the lessons' outputs, which show answers"
+    outputs = parser.add_mutually_exclusive_group()
+    outputs.add_argument(
+        "--blank", action="store_true", help="leave out the lessons' outputs; this is the default"
+    )
+    outputs.add_argument(
+        "--outputs", action="store_true", help="keep the lessons' outputs, which show answers"
     )
     add_sheets(parser)
     add_only(parser, "copy only these lessons or sheets")
@@ -75,15 +79,15 @@ def run(args: argparse.Namespace) -> int:
     files = handout.course_files(args.solutions) | _private_notebooks(args.sheet, args.solutions)
     if args.only:
         files = handout.only(files, args.only)
-    if args.blank:
+    if not args.outputs:
         files = {name: handout.blank(data) for name, data in files.items()}
     if args.source:
         files = {name: handout.with_source(data, args.source) for name, data in files.items()}
     copied = len(handout.copy_missing(files, folder))
     kept = f" Kept the {len(files) - copied} that it had." if copied < len(files) else ""
     terminal.say(f"Copied {copied} of {count(len(files), 'notebook')} to {folder}.{kept}")
-    if args.blank and kept:
-        terminal.say("Those keep their outputs. For a blank course, name a new folder.")
+    if (args.blank or args.outputs) and kept:
+        terminal.say("Those stay as they are. For a fresh course, name a new folder.")
     if not args.solutions and (folder / "solutions").is_dir():
         terminal.say(f"Note that {folder / 'solutions'} is still there.")
     first = handout.INDEX if handout.INDEX in files else next(iter(files))
