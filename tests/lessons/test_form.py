@@ -92,6 +92,13 @@ def test_each_prediction_has_one_right_answer_and_feedback_for_all(path):
         assert all(len(feedback.split()) >= 5 for _, feedback in answers)
 
 
+def test_the_right_answers_are_spread_over_the_letters():
+    by_lesson = [re.findall(r"<summary>(\w)\. .*<b>Right\.", prose(path)) for path in LESSONS]
+    letters = [letter for some in by_lesson for letter in some]
+    assert all(0.25 <= letters.count(letter) / len(letters) <= 0.4 for letter in "ABC")
+    assert all(len(set(some)) > 1 for some in by_lesson)
+
+
 @each_lesson
 def test_each_offered_edit_has_the_verdict_that_the_prose_teaches(path):
     assert stored_verdicts(path) == TAUGHT.get(path.stem, {})
@@ -152,6 +159,13 @@ def test_each_lesson_ends_with_its_rule_and_pytorchs_notes(path):
     last = cells(path)[-1].source
     assert last.startswith("## The rule")
     assert "https://docs.pytorch.org/" in last
+
+
+@each_notebook
+def test_no_heading_skips_a_level(path):
+    levels = [len(marks) for marks in re.findall(r"^(#+) ", prose(path), re.M)]
+    assert levels[0] == 1
+    assert all(after <= before + 1 for before, after in pairwise(levels))
 
 
 @each_notebook

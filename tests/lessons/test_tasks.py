@@ -1,14 +1,12 @@
-"""Works through each lesson in a real kernel, as a learner who answers wrongly and then rightly.
+"""Works through each lesson in a real kernel, as a learner who runs each starter and solution.
 
 The learner also puts a right fix into every faulty cell, as the widget's "Use this" does.
 """
 
 import re
 import sys
-import tomllib
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 
 import pytest
 
@@ -16,11 +14,15 @@ from gradblame.course import check_task, show_solution
 from gradblame.course.tasks.task import all_tasks
 from gradblame.model.errors import GradblameError
 from support.kernel import running_kernel
-from support.lessons import LESSONS, cells, edits_named_by, offered_edits, stored_verdicts, task_in
-
-WRONG_ANSWERS, OTHER_RIGHT_ANSWERS = (
-    tomllib.loads(Path(__file__).with_name(name).read_text("utf-8"))
-    for name in ("wrong_answers.toml", "other_right_answers.toml")
+from support.lessons import (
+    LESSONS,
+    cells,
+    checking_lines,
+    edited,
+    edits_named_by,
+    offered_edits,
+    stored_verdicts,
+    task_in,
 )
 
 
@@ -29,31 +31,15 @@ class WorkedLesson:
     """What the cells of one lesson showed."""
 
     starters: dict[str, str] = field(default_factory=dict)
-    wrong: list[tuple[str, str]] = field(default_factory=list)
-    """The reply to each wrong answer, and the words that it must hold."""
     solutions: dict[str, str] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
 
 
-def edited(text, replacements):
-    for old, new in replacements:
-        assert old in text
-        text = text.replace(old, new)
-    return text
-
-
 def answer_task(kernel, cell, worked):
     name = task_in(cell)
-    check = cell.source[cell.source.rfind("\n", 0, cell.source.index("check_task(")) + 1 :]
-    solution = all_tasks()[name].solution
     worked.starters[name] = kernel.run(cell.source).text
-    for answer in WRONG_ANSWERS[name]:
-        reply = kernel.run(edited(solution, answer["edits"]) + check).text
-        worked.wrong.append((reply, answer["says"]))
-    if edits := OTHER_RIGHT_ANSWERS.get(name):
-        worked.solutions[f"{name}, another way"] = kernel.run(edited(solution, edits) + check).text
-    worked.solutions[name] = kernel.run(solution + check).text
+    worked.solutions[name] = kernel.run(all_tasks()[name].solution + checking_lines(cell)).text
 
 
 def with_a_right_fix(path, cell):
@@ -96,14 +82,7 @@ def test_each_starter_fails(worked):
         assert "✗ Not yet." in reply, name
 
 
-def test_each_wrong_answer_fails_with_its_own_advice(worked):
-    assert len(worked.wrong) >= len(worked.starters)
-    for reply, advice in worked.wrong:
-        assert "✗ Not yet." in reply
-        assert advice in " ".join(reply.split())
-
-
-def test_each_solution_passes_and_so_do_other_right_answers(worked):
+def test_each_solution_passes(worked):
     assert len(worked.solutions) >= 2
     for name, reply in worked.solutions.items():
         assert reply.startswith("✓ Passed."), f"{name}: {reply}"

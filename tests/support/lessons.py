@@ -30,6 +30,18 @@ def task_in(cell):
     return found and found[1]
 
 
+def checking_lines(cell):
+    """Return a task's cell from the line that calls `check_task` on."""
+    return cell.source[cell.source.rfind("\n", 0, cell.source.index("check_task(")) + 1 :]
+
+
+def edited(text, replacements):
+    for old, new in replacements:
+        assert old in text
+        text = text.replace(old, new)
+    return text
+
+
 def edits_named_by(cell):
     """Return the variable that a watched cell passes to `--edits`, or None."""
     found = re.match(r"%%gradblame .*--edits (\w+)", cell.source)

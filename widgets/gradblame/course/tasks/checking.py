@@ -11,6 +11,7 @@ from typing import Any
 from gradblame.course.saved_notebooks import progress_record
 from gradblame.course.tasks.task import NotYet, task_named
 from gradblame.model.errors import GradblameError
+from gradblame.source.cell_names import cell_name, cell_number
 from gradblame.source.owners import is_users_file
 from gradblame.text import count
 
@@ -24,7 +25,7 @@ class TaskResult:
     message: str
     """Markdown."""
     error: str = ""
-    """What the learner's code raised, as plain text."""
+    """What the learner's code raised, and the inputs on which it failed, as plain text."""
 
     @property
     def _heading(self) -> str:
@@ -53,9 +54,9 @@ def check_task(name: str, *answer: object) -> TaskResult:
             torch.default_generator.manual_seed(0)
             return TaskResult(name, True, check(*answer))
     except NotYet as problem:
-        return TaskResult(name, False, str(problem))
+        return TaskResult(name, False, str(problem), _details(problem))
     except Exception as error:
-        return TaskResult(name, False, "Running your answer gave this error:", _describe(error))
+        return TaskResult(name, False, "Running your answer gave this error:", _details(error))
 
 
 def show_solution(name: str) -> None:
@@ -63,9 +64,18 @@ def show_solution(name: str) -> None:
     print(task_named(name).solution, end="")
 
 
-def _describe(error: Exception) -> str:
-    """Return the error's message, below the learner's innermost line if one was running."""
+def _details(error: BaseException) -> str:
+    """Return the learner's innermost line that was running, its error, and the inputs."""
+    notes = getattr(error, "__notes__", [])
+    if isinstance(error, NotYet):
+        return _details(error.__cause__) if error.__cause__ else "\n".join(notes)
     frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.line for frame in frames if frame.line and is_users_file(frame.filename)]
+    lines = [_place(frame) for frame in frames if frame.line and is_users_file(frame.filename)]
     message = textwrap.fill(f"{type(error).__name__}: {error}", 96, break_on_hyphens=False)
-    return f"Raised while running: {lines[-1]}\n{message}" if lines else message
+    return "\n".join([*lines[-1:], message, *notes])
+
+
+def _place(frame: traceback.FrameSummary) -> str:
+    number = cell_number(frame.filename)
+    cell = "" if number is None else f"{cell_name(number)}, "
+    return f"Raised in {cell}line {frame.lineno}: {frame.line}"

@@ -8,7 +8,16 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from gradblame.course.tasks.comparing import Function, require, require_same_function
+from gradblame.course.tasks.comparing import (
+    Function,
+    require,
+    require_same_function,
+)
+from gradblame.course.tasks.examples import (
+    between,
+    leaf,
+    numbers,
+)
 
 
 def place_the_detach(total_loss: Function) -> str:
@@ -17,8 +26,8 @@ def place_the_detach(total_loss: Function) -> str:
         return -(advantage.detach() * log_prob).mean() + advantage.square().mean()
 
     def arguments() -> dict[str, Tensor]:
-        learned = {name: torch.randn(6, requires_grad=True) for name in ("log_prob", "baseline")}
-        return {**learned, "reward": torch.randn(6)}
+        batch = between(2, 6)
+        return {"log_prob": leaf(batch), "baseline": leaf(batch), "reward": numbers(batch)}
 
     advice = "`baseline` should learn from `critic_loss` only, and `log_prob` from `actor_loss`."
     require_same_function(total_loss, right, arguments, advice)
@@ -30,9 +39,10 @@ def one_guilty_write(block: Function) -> str:
         return ((x @ weight + 1).sigmoid() + x) * 2 + x
 
     def arguments() -> dict[str, Tensor]:
-        return {"x": torch.randn(2, 3), "weight": torch.randn(3, 3, requires_grad=True)}
+        width = between(2, 4)
+        return {"x": leaf(between(1, 3), width), "weight": leaf(width, width)}
 
-    require_same_function(block, right, arguments)
+    require_same_function(block, right, arguments, "Autograd must record every line.")
     with _WriteCount() as counted:
         block(*arguments().values())
     require(

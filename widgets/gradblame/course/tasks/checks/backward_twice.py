@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from gradblame.course.tasks.comparing import Function, differing, require, weights_after
+from gradblame.course.tasks.comparing import (
+    Function,
+    require_same_training,
+)
+from gradblame.course.tasks.examples import (
+    between,
+    numbers,
+)
 
 
 def many_heads(update: Function) -> str:
@@ -19,46 +27,40 @@ def many_heads(update: Function) -> str:
         optimizer.step()
 
     def arguments() -> dict[str, Any]:
-        trunk, heads = nn.Linear(4, 6), nn.ModuleList(nn.Linear(6, 1) for _ in range(3))
+        trunk, count, size = nn.Linear(4, 6), between(1, 4), between(3, 8)
+        heads = nn.ModuleList(nn.Linear(6, 1) for _ in range(count))
         optimizer = torch.optim.SGD([*trunk.parameters(), *heads.parameters()], lr=0.1)
-        batch = {"x": torch.randn(8, 4), "targets": torch.randn(3, 8, 1)}
+        batch = {"x": numbers(size, 4), "targets": numbers(count, size, 1)}
         return {"trunk": trunk, "heads": heads, "optimizer": optimizer, **batch}
 
-    wrong = differing(weights_after(update, arguments), weights_after(right, arguments))
-    require(
-        "heads" not in wrong, "The heads' weights are wrong. Step once, on the sum of the losses."
-    )
-    require(not wrong, "The trunk's weights are wrong. It should learn from every head's loss.")
+    problems = {
+        "heads": "The heads' weights are wrong. Clear the gradients, and step once, on the sum of "
+        "the losses.",
+        "trunk": "The trunk's weights are wrong. It should learn from every head's loss.",
+    }
+    stale = "One call is right, but a second call applies the gradients of the first one again."
+    require_same_training(update, [right], arguments, problems)
+    require_same_training(update, [right], arguments, dict.fromkeys(problems, stale), calls=2)
     return "All the losses should train the trunk, so their gradients are added before one step."
 
 
 def truncate_the_history(train: Function) -> str:
-    got = weights_after(train, _recurrent)
-
-    def equals(**options: bool) -> bool:
-        def variant(*arguments: Any) -> None:
-            _train(*arguments, **options)
-
-        return not differing(got, weights_after(variant, _recurrent))
-
-    require(
-        not equals(cut_inside=True),
+    mistakes = {
         "You cut the graph at every time step, so the network cannot learn to remember. "
-        "Cut it once for each piece.",
-    )
-    require(
-        not equals(forget=True),
+        "Cut it once for each piece.": partial(_train, cut_inside=True),
         "Each piece starts from zeros, so the network forgets the earlier pieces. "
-        "Keep the values of `hidden`, and drop only its graph.",
-    )
-    require(equals(), "The weights are wrong. Change only what passes from one piece to the next.")
+        "Keep the values of `hidden`, and drop only its graph.": partial(_train, forget=True),
+    }
+    problem = "The weights are wrong. Change only what passes from one piece to the next."
+    require_same_training(train, [_train], _recurrent, {"rnn": problem}, mistakes)
     return "The gradient flows back to the start of each piece. The values flow on to the next one."
 
 
 def _recurrent() -> dict[str, Any]:
     rnn = nn.RNNCell(1, 4)
     optimizer = torch.optim.SGD(rnn.parameters(), lr=0.3)
-    return {"rnn": rnn, "optimizer": optimizer, "pieces": torch.randn(3, 5, 1, 1)}
+    pieces = numbers(between(2, 4), between(3, 6), 1, 1)
+    return {"rnn": rnn, "optimizer": optimizer, "pieces": pieces}
 
 
 def _train(*arguments: Any, cut_inside: bool = False, forget: bool = False) -> None:

@@ -8,27 +8,41 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from gradblame.course.tasks.comparing import Function, close, require, require_same_function
+from gradblame.course.tasks.comparing import (
+    Function,
+    require,
+    require_same_function,
+)
+from gradblame.course.tasks.examples import (
+    between,
+    examples,
+    numbers,
+    tried,
+)
+from gradblame.course.tasks.task import NotYet
 
 
 def finite_differences(slope: Function) -> str:
     def function(x: Tensor) -> Tensor:
         return (x.detach() ** 3).sum()  # with no graph, so that autograd cannot give the answer
 
-    start = torch.tensor([1.0, -2.0, 0.5], dtype=torch.float64)
-    for i, want in enumerate(3 * start**2):
-        x = start.clone()
-        got = slope(function, x, i)
-        require(got is not None and got is not ..., "`slope` does not return a number yet.")
-        require(torch.allclose(x, start, 0, 1e-12), "`slope` changes `x`. Work on a copy.")
-        got = torch.as_tensor(got, dtype=torch.float64)
-        require(not close(got, 2 * want), "Your slope is twice too large. The points are 2h apart.")
-        require(
-            got.numel() == 1 and abs(got - want) < 0.01,
-            f"For the sum of cubes at `x = {start.tolist()}` and `i = {i}`, the slope is {want:g}. "
-            f"You return {got.round(decimals=3).tolist()}. Move only entry `i`, up in one copy and "
-            "down in another, and divide by `(2 * h)`.",
-        )
+    for _ in examples():
+        start = numbers(between(2, 5), dtype=torch.float64)
+        x, i = start.clone(), between(0, len(start) - 1)
+        want = float(torch.autograd.grad((start.requires_grad_() ** 3).sum(), start)[0][i])
+        with tried("function = the sum of the cubes of x", x=x, i=i):
+            got = slope(function, x, i)
+            require(got is not None and got is not ..., "`slope` does not return a number yet.")
+            require(torch.allclose(x, start, 0, 1e-12), "`slope` changes `x`. Work on a copy.")
+            got = torch.as_tensor(got)
+            require(got.numel() == 1, "`slope` should return one number.")
+            if not abs(got.item() - want) < 0.005:
+                twice = abs(got.item() - 2 * want) < 0.005
+                require(not twice, "Your slope is twice too large. The points are 2h apart.")
+                raise NotYet(
+                    f"You return {got.item():.4g}, and the slope is {want:.4g}. Move only entry "
+                    "`i`, up in one copy and down in another, and divide by `(2 * h)`."
+                )
     return "This test needs no autograd, so you can use it on any gradient that you doubt."
 
 
@@ -37,8 +51,9 @@ def constant_goal(loss_of: Function) -> str:
         return mse_loss(network(state), reward + 0.99 * network(next_state).detach())
 
     def arguments() -> dict[str, Any]:
-        states = {"state": torch.randn(5, 4), "next_state": torch.randn(5, 4)}
-        return {"network": nn.Linear(4, 1), **states, "reward": torch.randn(5, 1)}
+        batch, width = between(3, 6), between(3, 5)
+        states = {"state": numbers(batch, width), "next_state": numbers(batch, width)}
+        return {"network": nn.Linear(width, 1), **states, "reward": numbers(batch, 1)}
 
     advice = "Gradient should flow through `score`, and not through `goal`."
     require_same_function(loss_of, right, arguments, advice)

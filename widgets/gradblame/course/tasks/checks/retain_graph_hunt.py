@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from gradblame.course.tasks.comparing import Function, require, require_same_function
+from gradblame.course.tasks.comparing import (
+    Function,
+    require,
+    require_same_function,
+)
+from gradblame.course.tasks.examples import (
+    between,
+    numbers,
+)
 from gradblame.course.tasks.task import NotYet
 
 _GUILTY_LINES = {"F", "I"}
@@ -23,13 +32,13 @@ _INNOCENT_LINES = {
 
 def hunt_the_tensor(tensor_name: object) -> str:
     require(isinstance(tensor_name, str), "Replace `...` with a variable's name, in quotes.")
-    name = str(tensor_name).strip()
+    name = str(tensor_name).strip(" `")
     require(
         name not in ("edges", "varied", "smooth"),
-        f"`{name}` has the right shape, and so do three other variables. Which variable receives "
-        "the output of the operation that the message names?",
+        f"`{name}` has the right shape, and so do three other variables. Anomaly mode and the "
+        "message name the same operation. Which variable receives its output?",
     )
-    require(name == "maps", "That is not the tensor. Compare its shape with the message.")
+    require(name == "maps", "That is not the tensor. Look at the line that anomaly mode shows.")
     return "Line D saves `maps`. The writes come after that line, and before `backward()`."
 
 
@@ -48,17 +57,42 @@ def hunt_the_lines(guilty_lines: object) -> str:
 
 
 def hunt_the_fix(loss_of: Function) -> str:
-    def right(model: Any, images: Tensor, labels: Tensor) -> Tensor:
+    def right(model: Any, images: Tensor, labels: Tensor, cut: bool = False) -> Tensor:
         edges = model.norm(model.conv(images)) + 0.5
-        varied = nn.functional.pad(edges.sigmoid()[..., 1:, :], (0, 0, 1, 0)).flip(-1)
+        maps = edges.sigmoid().detach() if cut else edges.sigmoid()
+        varied = nn.functional.pad(maps[..., 1:, :], (0, 0, 1, 0)).flip(-1)
         smooth = (varied + varied.roll(1, dims=-1)) / 2 + edges
         return cross_entropy(model.head(smooth.mean(dim=(2, 3))) / 2, labels)
 
     def arguments() -> dict[str, Any]:
         layers = {"conv": nn.Conv2d(1, 4, 3), "norm": nn.BatchNorm2d(4), "head": nn.Linear(4, 3)}
-        batch = {"images": torch.randn(2, 1, 8, 8), "labels": torch.tensor([0, 2])}
+        size, side = between(2, 4), between(6, 9)
+        batch = {"images": numbers(size, 1, side, side), "labels": torch.randint(3, (size,))}
         return {"model": nn.ModuleDict(layers), **batch}
 
-    advice = "The loss is right, so a write still reaches the saved tensor, or autograd misses one."
-    require_same_function(loss_of, right, arguments, advice)
+    advice = (
+        "The loss is right. So a write that is not counted, as through `.data`, still reaches the "
+        "saved tensor, or a value has left the graph."
+    )
+    cut = (
+        "The loss is right, but no gradient flows back through `varied`. `detach()`, `.data` and "
+        "`no_grad` each cut it off. The loss uses this copy, so it must stay in the graph."
+    )
+    require_same_function(loss_of, right, arguments, advice, {cut: partial(right, cut=True)})
     return "No write reaches the saved tensor now, and the loss and the gradients are right."
+
+
+def hunt_the_weight(parameter_name: object, guilty_line: object) -> str:
+    answered = isinstance(parameter_name, str) and isinstance(guilty_line, str)
+    require(answered, "Replace each `...` with your answer, in quotes.")
+    parts = re.findall(r"[a-z]+|-?\d+", str(parameter_name).lower())
+    require("critic" in parts, "Which network does the line that anomaly mode shows call?")
+    require(
+        parts in (["critic", "2", "weight"], ["critic", "-1", "weight"]),
+        "Name one parameter of the critic. Its shape is the one in the message, reversed.",
+    )
+    require(
+        re.findall(r"\b[A-Z]\b", str(guilty_line).upper()) == ["G"],
+        "That is the weight. Now print its `_version` before and after the line that you suspect.",
+    )
+    return "`optimizer.step()` is a write to the parameters, although it does not look like one."

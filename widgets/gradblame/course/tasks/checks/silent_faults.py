@@ -10,10 +10,13 @@ from torch.nn.functional import mse_loss
 
 from gradblame.course.tasks.comparing import (
     Function,
-    differing,
-    require,
     require_same_function,
-    weights_after,
+    require_same_training,
+)
+from gradblame.course.tasks.examples import (
+    between,
+    leaf,
+    numbers,
 )
 
 
@@ -25,10 +28,7 @@ def join_the_cut(rotate: Function) -> str:
     require_same_function(
         rotate,
         right,
-        lambda: {
-            "points": torch.randn(4, 2, requires_grad=True),
-            "angle": torch.tensor(0.7, requires_grad=True),
-        },
+        lambda: {"points": leaf(between(1, 4), 2), "angle": leaf()},
         "Every value between `angle` and the output must be a tensor that stays in the graph.",
     )
     return "`math.cos` and `torch.tensor` each cut the graph. `angle.cos()` and `stack` do not."
@@ -36,7 +36,7 @@ def join_the_cut(rotate: Function) -> str:
 
 def clear_in_time(train: Function) -> str:
     def right(model: nn.Module, optimizer: Any, batches: Any) -> None:
-        for pair in (batches[:2], batches[2:4], batches[4:]):
+        for pair in zip(batches[::2], batches[1::2], strict=True):
             optimizer.zero_grad()
             for x, y in pair:
                 mse_loss(model(x), y).backward()
@@ -51,19 +51,15 @@ def clear_in_time(train: Function) -> str:
     def arguments() -> dict[str, Any]:
         model = nn.Linear(3, 1)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-        batches = [(torch.randn(4, 3), torch.randn(4, 1)) for _ in range(6)]
+        batches = [(numbers(4, 3), numbers(4, 1)) for _ in range(2 * between(2, 5))]
         return {"model": model, "optimizer": optimizer, "batches": batches}
 
-    got = weights_after(train, arguments)
-    require(
-        differing(got, weights_after(second_only, arguments)),
-        "The first batch of each pair is lost: its gradient is cleared before a step applies it.",
-    )
-    require(
-        not differing(got, weights_after(right, arguments)),
+    lost = "The first batch of each pair is lost: its gradient is cleared before a step applies it."
+    problem = (
         "The weights are wrong. Each step should apply the gradients of its own two batches, and "
-        "nothing from earlier ones.",
+        "nothing from earlier ones."
     )
+    require_same_training(train, [right], arguments, {"model": problem}, {lost: second_only})
     return (
         "Each gradient is now applied once. Clear after a step, or before the first `backward()`."
     )

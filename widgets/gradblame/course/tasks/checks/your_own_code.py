@@ -2,26 +2,41 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
 from functools import partial
+from itertools import cycle
 
 import torch
 from torch import nn
 
-from gradblame.course.tasks.comparing import Function, require, require_same_function
+from gradblame.course.tasks.comparing import (
+    Function,
+    require,
+    require_same_function,
+)
+from gradblame.course.tasks.examples import (
+    between,
+    describe,
+    examples,
+    numbers,
+    one_of,
+    tried,
+)
 
 # These are text, because gradblame reports only on the user's code and not on its own.
 _ITERATION = """\
 import torch
-weight = torch.ones(2, requires_grad=True)
+weight = torch.tensor({weight}, requires_grad=True)
 optimizer = torch.optim.SGD([weight], lr=0.1)
-score = weight.exp()
-{}
+score = weight.{operation}()
+{loss}
 loss.backward()
 optimizer.step()
 """
-_LOSSES = {
+_CORRECT = {
     "is correct": "loss = score.sum()",
+    "has only a harmless write": "loss = score.sum()\nloss += 1",
+}
+_FAULTY = {
     "writes through `.data`": "score.data += 1\nloss = score.sum()",
     "cuts one term of its loss": "loss = score.sum() + weight.square().sum().detach()",
     "raises the in-place error": "score += 1\nloss = score.sum()",
@@ -40,10 +55,12 @@ def fix_the_model(model: object) -> str:
             vars(layer)["inplace"] = False
         return copy(images)
 
+    limits = vars(model[5])["min_val"], vars(model[5])["max_val"]
+    require(limits == (0.1, 0.9), "Keep the limits of `Hardtanh`: 0.1 and 0.9.")
     require_same_function(
         lambda copy, images: copy(images),
         out_of_place,
-        lambda: {"model": deepcopy(model), "images": torch.randn(2, 1, 8, 8)},
+        lambda: {"model": model, "images": numbers(between(2, 3), 1, 8, between(8, 10))},
     )
     require(
         sum(getattr(layer, "inplace", False) for layer in model) == 2,
@@ -53,9 +70,12 @@ def fix_the_model(model: object) -> str:
 
 
 def write_a_test(is_healthy: Function) -> str:
-    for description, loss in _LOSSES.items():
-        iteration = compile(_ITERATION.format(loss), "<iteration>", "exec")
-        got, want = is_healthy(partial(exec, iteration, {})), description == "is correct"
-        require(isinstance(got, bool), "Return `True` or `False`.")
-        require(got == want, f"For a function that {description}, you return `{got}`.")
+    for _, (description, loss) in zip(examples(), cycle((_CORRECT | _FAULTY).items())):
+        weight, operation = describe(numbers(between(2, 4))), one_of(["exp", "tanh", "sigmoid"])
+        text = _ITERATION.format(weight=weight, operation=operation, loss=loss)
+        with tried(*text.splitlines()[1:]):
+            got = is_healthy(partial(exec, compile(text, "<iteration>", "exec"), {}))
+            require(isinstance(got, bool), "Return `True` or `False`.")
+            want = description in _CORRECT
+            require(got == want, f"For a function that {description}, you return `{got}`.")
     return "In a test of your own project, write `assert is_healthy(train_one_batch)`."
