@@ -58,13 +58,11 @@ class MissingGradientRule(Rule):
         title, asked, _ = _WORDS[event.cause]
         name = event.tensor.name or f"a {list(event.tensor.shape)} tensor"
         made = f"makes {name}" if event.tensor.leaf else f"makes {name}, a new tensor"
-        notes = []
+        affected = listed((name, *event.others), most=4)
+        notes = [f"This fault affects {affected}."] if event.others else []
         if event.made is None:
             hint = "" if event.traced else f" {WATCH_DEEPLY}"
             notes.append(f"The line that made it is unknown.{hint}")
-        notes += _advice(event)
-        if event.others:
-            notes.append(f"The same fault affects {listed(event.others, most=3)}.")
         return Finding(
             self._spec.name,
             title.format(name),
@@ -73,7 +71,7 @@ class MissingGradientRule(Rule):
             event.asked,
             event.cause,
             labels(("blame", event.made, made), ("needed", event.asked, asked)),
-            tuple(notes),
+            (*notes, *_advice(event)),
             tuple(filter(None, (event.tensor.name, *event.others))),
             error=event.error,
         )
@@ -109,7 +107,7 @@ def _advice(event: GradientMissing) -> list[str]:
         return ["Call `.requires_grad_()` on it before the forward pass that uses it."]
     if event.source_is_used:
         return [
-            f"It was computed from {source}, but the output was not computed from it. "
+            f"The tensor was computed from {source}, but the output was not computed from it. "
             "`allow_unused=True` would silence the error, and give None.",
             f"Differentiate with respect to {source} and take the part that you need, or make this "
             "tensor first and compute the output from it.",
