@@ -32,7 +32,7 @@ def test_an_exercise_is_solved_and_stays_solved(lab, page):
     expect(cell).to_contain_text("Not yet.")
     expect(cell.locator(".gb")).to_have_count(0)
 
-    hint = page.locator("details", has_text="What does that operation save?")
+    hint = page.locator("details", has_text="Which is it here?")
     expect(hint.locator("p")).to_be_hidden()
     hint.locator("summary").click()
     expect(hint.locator("p")).to_be_visible()

@@ -81,6 +81,14 @@ def test_without_its_solutions_an_exercise_of_the_course_is_checked_as_with_them
         assert (result.status, wrong["says"] in result.reason) == ("failed", True), result.reason
 
 
+def test_a_learners_copy_quotes_no_difference_that_it_can_only_estimate():
+    checker, exercise = Checker(), COURSE["skip-connection"]
+    wrong = exercise.edited([("out += x", "out = out + 1.1 * x")])
+    graded = checker.check(exercise, wrong).reason
+    seen = checker.check(checker.learners_copy(exercise), wrong).reason
+    assert re.fullmatch(rf"{re.escape(seen)} The difference is [\d.]+%\.", graded)
+
+
 def test_a_machine_that_computes_other_numbers_does_not_fail_an_answer():
     checker, exercise = Checker(), COURSE["muted-key"]
     copy = checker.learners_copy(exercise)

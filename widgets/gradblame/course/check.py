@@ -17,7 +17,7 @@ from msgspec import Struct, structs
 
 from gradblame.cancelling import CancelToken
 from gradblame.course.catalog import Exercise
-from gradblame.course.expected import comparisons, first_numbers
+from gradblame.course.expected import comparisons, first_numbers, without_estimates
 from gradblame.course.reasons import Reason, why_not, why_passed
 from gradblame.course.sheet_record import RecordedRun, RecordedSolution, SheetRecord, read_record
 from gradblame.course.typed_gradients import record_of, seems_typed, why_typed
@@ -175,7 +175,7 @@ def _judgement(answer: Outcome, solution: RecordedRun) -> Judgement:
     )
     if answer.failure or answer.findings:
         return facts
-    found = comparisons(solution, answer.trace)
+    found = without_estimates(comparisons(solution, answer.trace), solution)
     same = all(each.outcome == "same" for each in found)
     matches = same and any(each.quantity == "gradient" for each in found)
     return structs.replace(facts, verdict="verified" if matches else "changed", comparisons=found)

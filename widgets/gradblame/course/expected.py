@@ -6,12 +6,17 @@ is linear, so the trial's own comparison and tolerances apply to it unchanged.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
 from gradblame.course.sheet_record import RecordedRun, RecordedSample, RecordedTensor
 from gradblame.model.judgement import Comparison
 from gradblame.trial.compare.results import compare
 from gradblame.trial.compare.tolerance import Spread, spread_of
 from gradblame.trial.job import Start
-from gradblame.trial.sketches import Sample, projected
+from gradblame.trial.sketches import PROJECTED_SIZE, Sample, projected
 from gradblame.trial.trace import GradientTrace, Pass, TensorHistory
 
 _SAMPLED = ("values", "applied", "updates", "read", "left")
@@ -41,6 +46,14 @@ def comparisons(expected: RecordedRun, found: GradientTrace) -> tuple[Comparison
     spread = Spread(expected.steady_until, distances=expected.noise)
     results = compare(_trace(expected), _trace(recorded(found)), spread)
     return tuple(each.public() for each in results)
+
+
+def without_estimates(found: Iterable[Comparison], run: RecordedRun) -> tuple[Comparison, ...]:
+    """Drop each figure that comes from a projection, since grading would show another one."""
+    rough = {each.network for each in run.tensors if math.prod(each.shape) > PROJECTED_SIZE}
+    return tuple(
+        replace(each, difference=None) if each.network in rough else each for each in found
+    )
 
 
 def starting_values(run: RecordedRun) -> tuple[Start, ...]:

@@ -14,7 +14,7 @@ Vector = NDArray[np.floating]
 
 _EXACT_UP_TO, _COARSE_UP_TO = 16_384, 256
 _FINE_COLUMNS, _COARSE_COLUMNS = 1021, 61  # primes, so that no layer's width lines up with them
-_PROJECTED_SIZE = 16
+PROJECTED_SIZE = 16
 """A difference escapes `projected` only if it is orthogonal to this many random directions."""
 
 
@@ -63,14 +63,14 @@ def projected(numbers: Vector) -> Vector:
     """Return a sketch of at most 16 numbers. Private sheets store it, so it must not change."""
     numbers = coarse(numbers)
     with np.errstate(all="ignore"):
-        return _directions(numbers.size) @ numbers if numbers.size > _PROJECTED_SIZE else numbers
+        return _directions(numbers.size) @ numbers if numbers.size > PROJECTED_SIZE else numbers
 
 
 @lru_cache(maxsize=_COARSE_UP_TO)
 def _directions(size: int) -> Vector:
     """Return a projection that keeps norms on average. A hash is the same in every NumPy."""
-    noise = np.frombuffer(hashlib.shake_128(b"gradblame").digest(_PROJECTED_SIZE * size), np.int8)
-    matrix = noise.reshape(_PROJECTED_SIZE, size) + 0.5
+    noise = np.frombuffer(hashlib.shake_128(b"gradblame").digest(PROJECTED_SIZE * size), np.int8)
+    matrix = noise.reshape(PROJECTED_SIZE, size) + 0.5
     unit_columns: Vector = matrix / np.linalg.norm(matrix, axis=0)
     return unit_columns
 
