@@ -101,6 +101,14 @@ def test_a_reply_shows_inputs_that_give_its_numbers():
     assert (float(got), float(want)) == pytest.approx((slope, slope * factors[int(index)]), 1e-4)
 
 
+def test_a_learners_print_is_shown_for_the_failing_example_only(capsys):
+    lesson, probe = Lesson("own-memory"), ("    return", "    print('probe')\n    return")
+    lesson.answer("own-memory", [probe])
+    assert capsys.readouterr().out == ""
+    lesson.answer("own-memory", [probe, ("clone()", "detach().clone()")])
+    assert capsys.readouterr().out == "probe\n"
+
+
 def test_a_check_leaves_the_learners_random_numbers_alone():
     lesson, before = Lesson("own-memory"), torch.get_rng_state()
     lesson.answer("own-memory")

@@ -77,17 +77,16 @@ def require_same_function(
     for number in examples():
         made = arguments()
         want = _Call(right, made)
-        with tried(**made):
-            got = _Call(answer, made)
-            for name, value in got.arguments.items():
-                require(close(value, want.arguments[name]), _CHANGED.format(name))
-            require_close(got.output, want.output, "The output")
         # A plain sum is the easiest to follow. Unequal factors show a gradient in a wrong place.
         factors, loss = torch.ones_like(want.output), "output.sum()"
         if number >= EXAMPLES / 2:
             factors = torch.randint_like(factors, 2, 10)
             loss = f"(output * factors).sum(), with factors = {describe(factors)}"
         with tried(*([f"loss = {loss}"] if factors.dim() or factors != 1 else []), **made):
+            got = _Call(answer, made)
+            for name, value in got.arguments.items():
+                require(close(value, want.arguments[name]), _CHANGED.format(name))
+            require_close(got.output, want.output, "The output")
             found, wanted = got.gradients(factors), want.gradients(factors)
             for name in _differing(found, wanted, ignored):
                 for problem, mistake in (mistakes or {}).items():

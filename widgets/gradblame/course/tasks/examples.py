@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import textwrap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import TypeVar
 
 import torch
@@ -46,11 +47,17 @@ def leaf(*shape: int) -> Tensor:
 
 @contextmanager
 def tried(*lines: str, **inputs: object) -> Iterator[None]:
-    """Add the inputs, and then the lines, to a failure in the block. `check_task` shows them."""
+    """Add the inputs, and then the lines, to a failure in the block. `check_task` shows them.
+
+    What the block prints is shown only if it fails, or a learner's `print` would fill the screen.
+    """
     shown = [f"{name} = {text}" for name, value in inputs.items() if (text := describe(value))]
+    printed = io.StringIO()
     try:
-        yield
+        with redirect_stdout(printed):
+            yield
     except Exception as error:
+        print(printed.getvalue(), end="")
         if shown or lines:
             error.add_note("Tried with:\n" + textwrap.indent("\n".join([*shown, *lines]), "  "))
         raise
@@ -59,7 +66,7 @@ def tried(*lines: str, **inputs: object) -> Iterator[None]:
 def describe(value: object) -> str:
     """Return a small value itself and a large one's size. A network or an optimizer gives ""."""
     if isinstance(value, Tensor):
-        if value.numel() > _MOST_SHOWN:
+        if value.numel() > _MOST_SHOWN or value.dim() > 2:
             return f"a tensor of shape {list(value.shape)}"
         return describe(value.tolist())
     if isinstance(value, int | float):

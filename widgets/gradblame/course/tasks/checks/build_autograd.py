@@ -88,6 +88,8 @@ def engine_saved_values(mul: Function) -> str:
             require(isinstance(output, engine.Tensor), "`mul` should return a `Tensor`.")
             _require_equal(output.values, x * y, "The output")
             require(output.node, "The output has no node, so the graph would end there.")
+            tensors = all(isinstance(one.tensor, engine.Tensor) for one in output.node.saved)
+            require(tensors, "Save the tensors themselves, not their `.values`.")
             inputs, saved = list(output.node.inputs), [one.unpack() for one in output.node.saved]
             require(inputs in ([a, b], [b, a]), "The node's inputs should be `a` and `b`.")
             require(len(saved) == 2, "`mul_backward` needs two values. Save their tensors.")

@@ -24,14 +24,15 @@ from gradblame.course.tasks.task import NotYet
 
 def finite_differences(slope: Function) -> str:
     def function(x: Tensor) -> Tensor:
-        return (x.detach() ** 3).sum()  # with no graph, so that autograd cannot give the answer
+        return (x**3).sum() + x.prod()
 
     for _ in examples():
         start = numbers(between(2, 5), dtype=torch.float64)
         x, i = start.clone(), between(0, len(start) - 1)
-        want = float(torch.autograd.grad((start.requires_grad_() ** 3).sum(), start)[0][i])
-        with tried("function = the sum of the cubes of x", x=x, i=i):
-            got = slope(function, x, i)
+        want = torch.autograd.functional.jacobian(function, start)[i].item()
+        with tried("function(x) = (x**3).sum() + x.prod()", x=x, i=i):
+            # With no graph, so that autograd cannot give the answer.
+            got = slope(lambda x: function(x.detach()), x, i)
             require(got is not None and got is not ..., "`slope` does not return a number yet.")
             require(torch.allclose(x, start, 0, 1e-12), "`slope` changes `x`. Work on a copy.")
             got = torch.as_tensor(got)

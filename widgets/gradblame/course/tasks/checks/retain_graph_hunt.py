@@ -38,7 +38,7 @@ def hunt_the_tensor(tensor_name: object) -> str:
         f"`{name}` has the right shape, and so do three other variables. Anomaly mode and the "
         "message name the same operation. Which variable receives its output?",
     )
-    require(name == "maps", "That is not the tensor. Look at the line that anomaly mode shows.")
+    require(name == "maps", "That is not the tensor. Which variable does anomaly mode's line set?")
     return "Line D saves `maps`. The writes come after that line, and before `backward()`."
 
 
@@ -83,10 +83,10 @@ def hunt_the_fix(loss_of: Function) -> str:
 
 
 def hunt_the_weight(parameter_name: object, guilty_line: object) -> str:
-    answered = isinstance(parameter_name, str) and isinstance(guilty_line, str)
+    answered = isinstance(parameter_name, str) and guilty_line is not ...
     require(answered, "Replace each `...` with your answer, in quotes.")
     parts = re.findall(r"[a-z]+|-?\d+", str(parameter_name).lower())
-    require("critic" in parts, "Which network does the line that anomaly mode shows call?")
+    require("critic" in parts, "Start the name with its network. Which network does line A call?")
     require(
         parts in (["critic", "2", "weight"], ["critic", "-1", "weight"]),
         "Name one parameter of the critic. Its shape is the one in the message, reversed.",
