@@ -1,0 +1,1 @@
+"""Generated hunts: correct programs with one planted fault, or none. See docs/hunts.md."""
