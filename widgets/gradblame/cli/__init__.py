@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from gradblame.cli import (
     fix_command,
     grade_command,
+    hunts_command,
     judge_command,
     lab_command,
     run_command,
@@ -26,6 +27,7 @@ _COMMANDS = {
     "fix": (fix_command, "find a fix, prove it, and print it as a diff"),
     "show": (show_command, "read a saved report"),
     "grade": (grade_command, "mark learners' exercise notebooks"),
+    "hunts": (hunts_command, "write generated exercises as a private sheet"),
 }
 
 _EXITS = """exit status:

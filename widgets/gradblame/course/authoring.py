@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from difflib import unified_diff
 from pathlib import Path
 
 import nbformat
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from gradblame.course.catalog import Exercise, SheetSource, course_sheets
+from gradblame.course.catalog import Exercise, SheetSource, change_between, course_sheets
 from gradblame.course.check import Checker
 from gradblame.course.handout import BACK_LINK, INDEX
 from gradblame.course.saved_notebooks import SOLUTIONS_TITLE, answer_cell, pack
@@ -115,15 +114,10 @@ def _solved_cells(exercise: Exercise, number: int, heading: str) -> Iterator[Not
     changes = (
         f"**{solution.title or 'The fix'}:**\n\n```diff\n{change}\n```"
         for solution, program in zip(exercise.solutions, (first, *others), strict=True)
-        if (change := _change(exercise.starter, program))
+        if (change := change_between(exercise.starter, program))
     )
     yield _prose(f"task-{number}", heading, exercise.task, *changes, exercise.explanation)
     yield _code(f"answer-{number}", answer_cell(exercise.id, first))
-
-
-def _change(starter: str, program: str) -> str:
-    diff = unified_diff(starter.splitlines(), program.splitlines(), n=2, lineterm="")
-    return "\n".join("..." if line.startswith("@@") else line for line in list(diff)[3:])
 
 
 def _fold(summary: str, text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Sequence
-from difflib import get_close_matches
+from difflib import get_close_matches, unified_diff
 from functools import cache
 from pathlib import Path
 from typing import Annotated
@@ -78,14 +78,20 @@ class SheetSource(Struct, frozen=True, forbid_unknown_fields=True):
     intro: str = ""
 
 
-def read_sheet(path: Path) -> SheetSource:
-    """Read a sheet, and check that each exercise has a solution whose edits apply."""
-    data, name = read_file(path, "sheet", _LIMIT_MB), "-".join(path.stem.split())
+def sheet_name(path: Path) -> str:
+    """Return the name that a sheet gets from its file."""
+    name = "-".join(path.stem.split())
     if not re.fullmatch(NAME, name):
         raise GradblameError(
             f"Rename {path}. A sheet's name starts with an ASCII letter or a digit, and may also "
             "hold '-', '_' and '.'."
         )
+    return name
+
+
+def read_sheet(path: Path) -> SheetSource:
+    """Read a sheet, and check that each exercise has a solution whose edits apply."""
+    data, name = read_file(path, "sheet", _LIMIT_MB), sheet_name(path)
     try:
         table = tomllib.loads(lines.normalise(data.decode("utf-8-sig")))
         sheet = msgspec.convert({**table, "name": name}, SheetSource)
@@ -132,6 +138,12 @@ def exercises_named(names: Iterable[str], sheets: Sequence[SheetSource]) -> set[
             raise no_such("exercise or sheet", name, meanings)
         chosen.update(meanings[name])
     return chosen
+
+
+def change_between(starter: str, program: str) -> str:
+    """Return a short diff, for a learner to read."""
+    diff = unified_diff(starter.splitlines(), program.splitlines(), n=2, lineterm="")
+    return "\n".join("..." if line.startswith("@@") else line for line in list(diff)[3:])
 
 
 def no_such(what: str, name: str, known: Collection[str]) -> GradblameError:

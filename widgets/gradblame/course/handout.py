@@ -26,8 +26,8 @@ def course_files(solutions: bool = False) -> dict[str, bytes]:
     course = next((place for place in _PLACES if (place / INDEX).is_file()), None)
     if course is None:
         raise GradblameError(f"The course is missing from {_PLACES[0]}. Install gradblame again.")
-    patterns = ["*.ipynb", "exercises/*.ipynb", *(["solutions/*.ipynb"] if solutions else [])]
-    paths = (path for pattern in patterns for path in sorted(course.glob(pattern)))
+    folders = [".", "exercises", "self-tests", *(["solutions"] if solutions else [])]
+    paths = (path for folder in folders for path in sorted((course / folder).glob("*.ipynb")))
     return {path.relative_to(course).as_posix(): path.read_bytes() for path in paths}
 
 

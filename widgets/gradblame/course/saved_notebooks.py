@@ -25,7 +25,7 @@ from gradblame.source.notebook import Notebook, read_notebook
 MAGIC = "exercise"
 SOLUTIONS_TITLE = "# Solutions:"
 _ANSWER = re.compile(rf"\s*%%{MAGIC}[^\S\n]+({NAME}).*\n?")
-_TASK = re.compile(rf"""\bcheck_task\(\s*["']({NAME})["']""")
+_TASK = re.compile(rf"""\bcheck_(?:task|tool)\(\s*["']({NAME})["']""")
 _SHEET = re.compile(rf"""\bSheet\(\s*["']({NAME})["']""")
 _GUILTY = re.compile(r"#\s*guilty\b", re.IGNORECASE)
 
