@@ -31,7 +31,7 @@ _MARK = "\0"
 _T = TypeVar("_T")
 
 
-class Fault(Struct, frozen=True, forbid_unknown_fields=True):
+class FaultEdit(Struct, frozen=True, forbid_unknown_fields=True):
     """An edit that breaks a program."""
 
     old: str
@@ -49,9 +49,9 @@ class Template(Struct, frozen=True, forbid_unknown_fields=True):
     names: tuple[tuple[str, ...], ...]
     """Each is a name in the program, and others that it may get."""
     program: str
-    faults: dict[str, tuple[Fault, ...]]
+    faults: dict[str, tuple[FaultEdit, ...]]
 
-    def all_faults(self) -> list[tuple[str, Fault]]:
+    def all_faults(self) -> list[tuple[str, FaultEdit]]:
         return [(kind, fault) for kind, some in self.faults.items() for fault in some]
 
 
@@ -66,7 +66,7 @@ class Hunt:
     kind: str
     guilty: tuple[int, ...]
     """The lines of `program` that are right to blame, counted from 1."""
-    fault: Fault | None
+    fault: FaultEdit | None
 
 
 @cache
@@ -85,7 +85,7 @@ def hunt(seed: str) -> Hunt:
 
 def hunts(seed: str) -> Iterator[Hunt]:
     """Yield hunts without end. A fault does not come again soon."""
-    recent: deque[tuple[str, Fault | None]] = deque(maxlen=_NO_REPEAT_WITHIN)
+    recent: deque[tuple[str, FaultEdit | None]] = deque(maxlen=_NO_REPEAT_WITHIN)
     for number in count():
         drawn = hunt(f"{seed}/{number}")
         if drawn.fault is None or (drawn.title, drawn.fault) not in recent:
@@ -93,7 +93,7 @@ def hunts(seed: str) -> Iterator[Hunt]:
             yield drawn
 
 
-def plant(template: Template, kind: str, fault: Fault | None, seed: str) -> Hunt:
+def plant(template: Template, kind: str, fault: FaultEdit | None, seed: str) -> Hunt:
     """Return a hunt with this fault. The seed chooses names, sizes, spellings and the order."""
     text = template.program
     if fault:

@@ -1,4 +1,4 @@
-"""Describes the kinds of planted faults to a learner."""
+"""Describes the kinds of planted faults."""
 
 from __future__ import annotations
 
@@ -12,16 +12,21 @@ from gradblame.course.catalog import change_between
 from gradblame.course.hunts.generator import NO_FAULT, Hunt
 
 
-class Kind(Struct, frozen=True):
+class PlantedKind(Struct, frozen=True, forbid_unknown_fields=True):
+    """One table of kinds.toml."""
+
     sign: str
     guilty: str
     """It completes "the guilty line ..."."""
     hint: str
     lesson: str
+    raises: tuple[str, ...] = ()
+    """Parts of PyTorch's messages. With none, the fault is planted so that nothing is raised."""
+    stays_finite: bool = True
 
 
 KINDS = msgspec.convert(
-    tomllib.loads(Path(__file__).with_name("kinds.toml").read_text("utf-8")), dict[str, Kind]
+    tomllib.loads(Path(__file__).with_name("kinds.toml").read_text("utf-8")), dict[str, PlantedKind]
 )
 NAMES = (*KINDS, NO_FAULT)
 TABLE = "\n".join(

@@ -15,19 +15,11 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from gradblame.course.hunts.generator import NO_FAULT, Hunt
+from gradblame.course.hunts.generator import Hunt
+from gradblame.course.hunts.kinds import KINDS
 from gradblame.model.errors import GradblameError
 
 _TOLERANCE = 1e-3
-_MESSAGES = {
-    "overwritten": ("modified by an inplace operation",),
-    "leaf-write": ("leaf Variable that requires grad",),
-    "view-write": ("is a view and is being modified inplace",),
-    "freed-graph": ("backward through the graph a second time",),
-    "inference-tensor": ("Inference tensors cannot be saved",),
-    "missing-gradient": ("non-leaf Tensor", "does not require grad"),
-}
-"""What PyTorch raises for each kind. The other kinds are planted so that it raises nothing."""
 
 
 @dataclass
@@ -84,13 +76,14 @@ def run(program: str, file: str = "<hunt>", quiet: bool = True) -> PlainRun:
 def right_run(hunt: Hunt) -> PlainRun:
     """Return the run of the solution, once a run has shown the planted fault too."""
     right, planted = run(hunt.solution), run(hunt.program)
-    if hunt.kind in _MESSAGES:
-        shows = any(words in str(planted.error) for words in _MESSAGES[hunt.kind])
+    kind = KINDS.get(hunt.kind)
+    if kind and kind.raises:
+        shows = any(words in str(planted.error) for words in kind.raises)
     else:
         shows = (
             not planted.error
-            and bool(difference(planted, right)) == (hunt.kind != NO_FAULT)
-            and _is_finite(planted) == (hunt.kind != "nan-gradient")
+            and bool(difference(planted, right)) == bool(kind)
+            and _is_finite(planted) == (kind is None or kind.stays_finite)
         )
     if right.error or not _is_finite(right) or not shows:
         raise GradblameError(
