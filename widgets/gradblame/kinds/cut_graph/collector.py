@@ -163,6 +163,7 @@ class CutGraphCollector(Collector):
                 tuple(map(self._plain, term.crossings)),
                 self._logs.places.site(term.added),
                 term.is_derivative,
+                self._keys_of(term.reaches),
             )
             for term in dead(past.terms, call.sequences)
         )

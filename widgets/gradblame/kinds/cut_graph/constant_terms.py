@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import permutations
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from gradblame.caches import BoundedDict
 from gradblame.hooks import private
 from gradblame.hooks.op_table import LINEAR, PRODUCTS, SUMS, WEIGHTED_SUMS, Args
+from gradblame.hooks.places import Place
 from gradblame.kinds.cut_graph.escapes import Escapes
 from gradblame.kinds.cut_graph.provenance import Crossing, Provenance, Term
 from gradblame.record.collector import OpCall
@@ -80,7 +82,9 @@ class ConstantTerms:
     def _added(self, call: OpCall, operands: Args, output: torch.Tensor) -> tuple[Term, ...]:
         name, place = call.name, call.place
         live = [operand for operand in operands if not self._is_constant(operand)]
-        if not live or len(live) == len(operands):
+        if len(live) == len(operands):
+            return self._through_a_network(place, live) if output.numel() == 1 else ()
+        if not live:
             return ()
         # A constant that is subtracted from each sample is a baseline, and is deliberate.
         one_loss = name == "stack" or output.numel() == 1
@@ -101,6 +105,15 @@ class ConstantTerms:
             shared = {c.point for operand in live for c in self._provenance_of(operand).crossings}
             if crossings and shared.isdisjoint(crossing.point for crossing in crossings):
                 terms.append(Term(crossings, place, constant.numel() if is_tensor else 1))
+        return tuple(terms)
+
+    def _through_a_network(self, place: Place, operands: list[Any]) -> tuple[Term, ...]:
+        """Return the terms that were cut from the other term's leaves, and then got a new graph."""
+        terms = []
+        for own, other in permutations(map(self._provenance_of, operands), 2):
+            lost = tuple(c for c in own.crossings if c.leaves & other.leaves)
+            if own.leaves and not own.leaves & other.leaves and (lost := self._fresh(lost)):
+                terms.append(Term(lost, place, 1, reaches=own.leaves))
         return tuple(terms)
 
     def _fresh(self, crossings: tuple[Crossing, ...]) -> tuple[Crossing, ...]:

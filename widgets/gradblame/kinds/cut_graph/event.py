@@ -65,6 +65,8 @@ class DeadTerm(Struct, frozen=True):
     added: Site | None
     is_derivative: bool = False
     """It is a second derivative, which the loss may also use in other ways than a sum."""
+    reaches: frozenset[int] = frozenset()
+    """The leaves that it still has a path to. It is dead only if its loss does not train them."""
 
 
 class CutsBehindLoss(Struct, frozen=True):

@@ -58,6 +58,8 @@ class Term(Struct, frozen=True, eq=False, gc=False):
     """Whether the sum has only been scaled and summed since."""
     is_derivative: bool = False
     """A second derivative that is added to, or compared with, a value from the same network."""
+    reaches: int = 0
+    """If the cut value went through another network before the sum: that network's leaves."""
 
 
 class Provenance(Struct, frozen=True, eq=False, gc=False):

@@ -40,6 +40,7 @@ class _Seen:
     backward: BackwardEnded
     backwards: int
     added: Site | None = None
+    reaches: frozenset[int] = frozenset()
     count: int = 0
 
 
@@ -75,7 +76,8 @@ class CutGraphRule(Rule):
                         self._remember(self._leaf_losses, cut, event)
             for term in behind.dead_terms:
                 table = self._derivatives if term.is_derivative else self._terms
-                self._remember(table, min(term.cuts, key=self._rank), event, term.added)
+                cut = min(term.cuts, key=self._rank)
+                self._remember(table, cut, event, term.added, term.reaches)
 
     def on_event(self, event: Event) -> tuple[()]:
         if isinstance(event, ValuesCopiedIn):
@@ -106,7 +108,7 @@ class CutGraphRule(Rule):
         for seen, keys in by_cut.values():
             yield self._cut_off_parameters(seen, keys)
         for seen in self._terms.values():
-            if self._is_trained_by(seen.cut, seen.backward.site):
+            if self._is_trained_by(seen.cut, seen.backward.site) and self._trains_nothing(seen):
                 yield self._dead_term(seen)
         for seen in self._derivatives.values():
             if self._is_trained_by(seen.cut, seen.backward.site):
@@ -124,13 +126,14 @@ class CutGraphRule(Rule):
         cut: Cut,
         event: BackwardEnded,
         added: Site | None = None,
+        reaches: frozenset[int] = frozenset(),
     ) -> None:
         key = cut.site, cut.cause, event.site
         seen = table.get(key)
         if seen is None:
             if len(table) >= _MOST_CUTS:
                 return
-            seen = _Seen(cut, event, self._use.backwards, added)
+            seen = _Seen(cut, event, self._use.backwards, added, reaches)
             table[key] = seen
             self._note_in_loss(cut)
         elif cut.leaves is not seen.cut.leaves and not cut.leaves <= seen.cut.leaves:
@@ -183,6 +186,13 @@ class CutGraphRule(Rule):
 
     def _is_trained_by(self, cut: Cut, backward: Site | None) -> bool:
         return any(backward in use.trained_by for use in self._upstream(cut))
+
+    def _trains_nothing(self, term: _Seen) -> bool:
+        """Whether all that a term reaches learns only from losses that do not have its cut."""
+        same = (s for s in self._cuts.values() if line_of(s.cut.site) == line_of(term.cut.site))
+        lines = {seen.backward.site for seen in same}
+        reached = (self._use.get(key) for key in term.reaches)
+        return all(use and use.trained_by and lines.isdisjoint(use.trained_by) for use in reached)
 
     def _rank(self, cut: Cut) -> tuple[bool, int, int]:
         return not self._trains(cut), _LAST.get(cut.cause, 0), -cut.time
@@ -261,11 +271,12 @@ class CutGraphRule(Rule):
         return Found(finding, self._graph(seen.cut, seen.backward, keys))
 
     def _dead_term(self, seen: _Seen) -> Found:
+        what = "update" if seen.reaches else "gradient"
         return self._constant_in_loss(
             seen,
-            title=f"a term of {seen.backward.loss or 'the loss'} adds nothing to the gradient",
-            at_use="adds it as a constant",
-            at_backward="the gradient is the same without that term",
+            title=f"a term of {seen.backward.loss or 'the loss'} adds nothing to the {what}",
+            at_use="adds that term" if seen.reaches else "adds it as a constant",
+            at_backward=f"the {what} is the same without that term",
             intent=f"{INTENT}.",
         )
 
