@@ -6,6 +6,7 @@ The recorder and the collectors read that of the oldest watch.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -111,7 +112,17 @@ class LeafUse:
     @property
     def is_meant_to_learn(self) -> bool:
         is_stepped = self.in_optimizer or self.ever_applied or self.lost_steps > 0
-        return is_stepped or (self.is_parameter and self.deposits > 0)
+        return is_stepped or (self.is_parameter and self.deposits > 0) or self.is_loose_number
+
+    @property
+    def is_loose_number(self) -> bool:
+        """Whether it is one number, as a coefficient is, whose gradient only piles up.
+
+        A larger plain leaf may be data or an initial state that requires grad by habit.
+        """
+        is_number = self.tensor and not self.is_parameter and math.prod(self.tensor.shape) == 1
+        is_handled = self.in_optimizer or self.updates or self.clearings or self.is_inspected
+        return bool(is_number) and self.deposits >= ENOUGH_STEPS and not is_handled
 
     @property
     def failed_link(self) -> ChainLink:

@@ -33,6 +33,7 @@ KIND = KindSpec(
         "frozen": CauseSpec("Its optimizer holds only frozen parameters."),
         "cleared": CauseSpec("Its gradient is cleared before each step.", drawing=_AFTER_BACKWARD),
         "not-stepped": CauseSpec("Its optimizer has not stepped."),
+        "left-out": CauseSpec("No optimizer holds it."),
         "zero-rate": CauseSpec("Its learning rate is zero.", drawing=_AFTER_BACKWARD),
         "too-small": CauseSpec("Each update is rounded away.", drawing=_AFTER_BACKWARD),
     },

@@ -52,6 +52,11 @@ _WORDS: dict[Cause, tuple[str, str, str]] = {
         "Call this optimizer's `step()`. If that only starts later, as after a warm-up, watch a "
         "longer run.",
     ),
+    "left-out": (
+        "{} gets a gradient, but is in no optimizer",
+        "makes the tensor",
+        "Give it to the optimizer. If it should not learn, make it without `requires_grad`.",
+    ),
     "frozen": (
         "{} is frozen, and its optimizer holds nothing else",
         "makes the parameter",
@@ -165,6 +170,8 @@ class IdleParameterRule(Rule):
             return _Reason("cleared", use.lost_at)
         if link == "updater" and self._use.is_left_waiting(use):
             return _Reason("not-stepped", use.made)
+        if link == "updater" and use.is_loose_number and self._use.steps >= ENOUGH_STEPS:
+            return _Reason("left-out", use.made)
         if link == "moves" and use.unmoved_steps >= ENOUGH_STEPS and key in self._unmoved:
             step = self._unmoved[key]
             return _Reason("zero-rate" if step.rate == 0 else "too-small", step.site)
