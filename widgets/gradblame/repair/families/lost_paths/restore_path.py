@@ -30,7 +30,9 @@ def propose(fault: Fault) -> Iterator[Proposal]:
         yield from _before_the_estimator(code, cut)
         # As in `a.item() + b.item()`: with one restored, the other would be a silent fault.
         alike = [one for one in cuts if one.what == cut.what and one.option == cut.option]
-        is_one_fault = len(alike) > 1 and cut.leaves_torch  # a second `detach()` may be meant
+        # A second `detach()` may be meant, unless it cuts the same tensor.
+        is_repeated = len({code.text(one.node) for one in alike}) == 1
+        is_one_fault = len(alike) > 1 and (cut.leaves_torch or is_repeated)
         yield from _undo(code, [cut], doubt=int(is_one_fault))
         if len(alike) > 1:
             yield from _undo(code, alike, doubt=int(not is_one_fault))

@@ -57,7 +57,10 @@ def _variables(fault: Fault, loop: cst.For | cst.While, backward: Node) -> Itera
     groups = [names, *([name] for name in names)] if len(names) > 1 else [names]
     for group in filter(None, groups):
         types = {name: code.types_of_name(name, loop) for name in group}
-        yield from _cuts(code, types, anchor, doubt=int(loss in group))
+        block = code.siblings(anchor)
+        # The state may be handed on below the update. A cut above that line would be replaced.
+        later = [one for one in block[block.index(anchor) :] if def_use.binds(code, one) & {*group}]
+        yield from _cuts(code, types, [anchor, *later][-1], doubt=int(loss in group))
 
 
 def _carried(fault: Fault, loop: cst.For | cst.While) -> list[str]:
