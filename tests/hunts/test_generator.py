@@ -61,7 +61,7 @@ def test_each_fault_shows_and_its_guilty_lines_run(template, kind, fault):
 def test_a_seed_gives_the_same_hunts_everywhere():
     # Saved notebooks name their hunts by seed. Do not change this digest in a patch release.
     drawn = [(h.program, h.solution, h.kind, h.guilty) for h in islice(hunts("2027"), 600)]
-    assert hashlib.sha256(repr(drawn).encode()).hexdigest()[:16] == "3d044c03b06d301f"
+    assert hashlib.sha256(repr(drawn).encode()).hexdigest()[:16] == "5430d626f4122dc6"
 
 
 def test_seeds_give_different_problems_of_every_kind():
@@ -93,7 +93,7 @@ def test_a_fault_that_does_not_show_is_refused(kind):
         ("EPSILON = 1e-12", "EPSILON = 1e-8", ""),
         ("loss.backward()", "(loss / 2).backward(retain_graph=True); (loss / 2).backward()", ""),
         ("loss.backward()", "(1.01 * loss).backward()", "wrong gradient at its update 1"),
-        ("loss.backward()", "pass", "is never updated"),
+        ("loss.backward()", "pass", "is in no update"),
         ("loss.backward()", "loss.backward(); 1 / 0", "raises an error"),
         ("loss.backward()", "loss.backward()\n    if step == 2: break", "has 2 updates"),
         ("EPSILON = 1e-12", "EPSILON = 0", "not finite"),

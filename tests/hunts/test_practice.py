@@ -62,6 +62,16 @@ def test_each_part_is_checked_apart_and_the_widget_waits_for_two(kernel):
     assert marks_in(answer(made.solution, "overwritten")) == "✓"  # the line is remembered
 
 
+def test_anomaly_mode_shows_the_saving_line_and_ends_with_the_run(kernel):
+    seed = seed_of("residual", "overwritten", "gains")
+    ran = kernel.run(
+        f"%%hunt {seed}\nimport torch; torch.set_anomaly_enabled(True)\n{hunt(seed).program}"
+    )
+    assert re.search(r"cell \d+, line \d+: \w+ = self.mix\(", ran.text)
+    assert "run_cell_magic" not in ran.text
+    assert kernel.run("torch.is_anomaly_enabled()").text == "False\n"
+
+
 def test_a_program_without_a_fault_passes_as_it_is(kernel):
     seed = seed_of("heat", NO_FAULT)
     replies = [
@@ -77,12 +87,13 @@ def test_a_program_without_a_fault_passes_as_it_is(kernel):
     [
         (f"%%hunt 1\n{answered(hunt('1').program, 'overwriten')}", "Did you mean overwritten?"),
         (f"%%hunt 1\n# guilty\n{answered(hunt('1').program, 'none', 9)}", "only one line"),
+        (f"%%hunt 1\n# guilty\n{hunt('1').program}", "not on its own line"),
         ("%%hunt 1\nprint(1)", "does not hold the program of hunt 1"),
         ("%%hunt\nprint(1)", "There is no hunt"),
         (f"%%hunt 1\n{hunt('1').program}\nfor", "SyntaxError"),
         ("practice.new('nan')", "There is no kind called nan"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_input_gets_a_clear_reply(kernel, cell, says):
     assert says in kernel.run(cell).text

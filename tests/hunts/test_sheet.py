@@ -1,6 +1,7 @@
 """`gradblame hunts`, through handout and grading, and the benchmark."""
 
 import re
+import runpy
 import shlex
 from itertools import islice
 from pathlib import Path
@@ -12,7 +13,6 @@ from gradblame.cli import main
 from gradblame.course.catalog import read_sheet
 from gradblame.course.hunts.generator import hunts
 from gradblame.course.saved_notebooks import answer_cell
-from support.command import python
 from support.private_sheets import sheet_in
 
 ROOT = Path(__file__).parents[2]
@@ -77,6 +77,7 @@ def test_bad_input_is_refused_and_nothing_is_written(tmp_path, capsys, options, 
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old.toml": "last term"}
 
 
-def test_the_benchmark_scores_what_it_plants(tmp_path):
-    ran = python(tmp_path, ROOT / "benchmarks" / "hunts.py", "--count", "3", "--fix", "1")
-    assert re.search(r"^all +3 +3 100% +1 +1 100% +0$", ran.out, re.M), ran.out + ran.err
+def test_the_benchmark_scores_what_it_plants(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["hunts.py", "--count", "3", "--fix", "1"])
+    runpy.run_path(str(ROOT / "benchmarks" / "hunts.py"))["main"]()
+    assert re.search(r"^all +3 +3 100% +1 +1 100% +0$", capsys.readouterr().out, re.M)

@@ -15,6 +15,7 @@ from gradblame.model.judgement import Verdict
 from support.lessons import (
     COURSE,
     LESSONS,
+    TASK_LESSONS,
     UNTAUGHT_KINDS,
     cells,
     offered_edits,
@@ -114,7 +115,7 @@ def test_the_edits_and_the_one_table_of_verdicts_are_folded(path):
     assert all(map(is_folded, tables + offers))
 
 
-@each_lesson
+@pytest.mark.parametrize("path", TASK_LESSONS, ids=lambda path: path.stem)
 def test_each_task_has_hints_and_a_solution(path):
     names = []
     for before, cell in pairwise(cells(path)):

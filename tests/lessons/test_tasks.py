@@ -16,6 +16,7 @@ from gradblame.model.errors import GradblameError
 from support.kernel import running_kernel
 from support.lessons import (
     LESSONS,
+    TASK_LESSONS,
     cells,
     checking_lines,
     edited,
@@ -71,7 +72,7 @@ def work_through(tmp_path_factory):
     return run
 
 
-@pytest.fixture(params=LESSONS, ids=lambda path: path.stem)
+@pytest.fixture(params=TASK_LESSONS, ids=lambda path: path.stem)
 def worked(request, work_through):
     return work_through(request.param)
 

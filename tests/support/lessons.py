@@ -9,6 +9,8 @@ import nbformat
 
 COURSE = Path(__file__).parents[2] / "notebooks"
 LESSONS = sorted(COURSE.glob("[0-9]*.ipynb"))
+TASK_LESSONS = [path for path in LESSONS if path.stem != "13-hunts"]
+"""Those that call `check_task`. tests/hunts/ has the tests of the last lesson's tasks."""
 UNTAUGHT_KINDS = {"lost-gradient", "idle-parameter", "kept-graph", "ddp-reduction"}
 """These have a page in the docs, and no lesson or exercise."""
 _VERDICT_ROW = re.compile(r"^  (\S.*?)  +(verified|changed|masked|failing|unchecked)\b", re.M)

@@ -64,6 +64,8 @@ def _shorten(warning: str) -> str:
     frames = list(_FRAME.finditer(warning))
     lines = [_wrap(_CPP_SOURCE.sub("", warning.partition("\n")[0]))]
     for frame in frames:
+        if frame["code"].startswith("get_ipython()"):  # a cell magic, with the whole cell's text
+            continue
         if (number := cell_number(frame["file"])) is not None:
             lines.append(f"  {cell_name(number)}, line {frame['line']}: {frame['code']}")
         elif frame is frames[-1]:

@@ -39,6 +39,8 @@ def named_lines(answer: str, hunt: Hunt) -> set[int] | None:
     if not marked:
         return None
     given, now, index = _code(hunt.program), _code(answer), marked[0] - 1
+    if now[index].lower().startswith("guilty"):
+        raise GradblameError("Put `# guilty` at the end of the guilty line, not on its own line.")
     if given.count(now[index]) == 1:
         return {given.index(now[index]) + 1}
     blocks = SequenceMatcher(None, given, now, autojunk=False).get_opcodes()

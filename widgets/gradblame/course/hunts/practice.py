@@ -5,12 +5,13 @@ from __future__ import annotations
 import html
 import secrets
 import traceback
-from itertools import count
+from collections import Counter
+from itertools import count, islice
 from typing import TYPE_CHECKING, Any
 
 from gradblame.course import catalog
 from gradblame.course.hunts import answers
-from gradblame.course.hunts.generator import NO_FAULT, Hunt, hunt
+from gradblame.course.hunts.generator import NO_FAULT, FaultEdit, Hunt, hunt
 from gradblame.course.hunts.kinds import KINDS, NAMES, explanation
 from gradblame.course.hunts.self_tests import TEST_HUNTS, hunt_named, marks_record
 from gradblame.course.lesson import expect_error
@@ -23,9 +24,16 @@ from gradblame.trial import Judge, warm_up
 if TYPE_CHECKING:
     from gradblame.course.hunts.plain_run import PlainRun
 
+_DRAWS = 5
+"""Of so many hunts, the learner gets the one whose fault they have met least often."""
 _ASK = (
     "Write the kind in place of `?` in the cell's last line, and end the guilty line with "
     "`# guilty`. Then run the cell again."
+)
+_SILENT = (
+    "Many faults raise no error. Is each loss finite? Does each parameter get a gradient, and "
+    "change? Does each term of the loss give a gradient? Is each gradient cleared once, after its "
+    "step? Does a write go through `.data` or NumPy?"
 )
 
 
@@ -40,6 +48,7 @@ class Practice:
             raise GradblameError("Hunts need a notebook. For a sheet, run `gradblame hunts`.")
         self._named: dict[str, set[int]] = {}
         """The line that was last marked in each hunt. A fix may delete it."""
+        self._met: Counter[FaultEdit | None] = Counter()
         self._shell.register_magic_function(self._magic, "cell", answers.MAGIC)
         warm_up()
 
@@ -48,7 +57,11 @@ class Practice:
         if kind and kind not in NAMES:
             raise catalog.no_such("kind", str(kind), NAMES)
         seeds = map(str, count(secrets.randbelow(10**6)))
-        self.reset(next(seed for seed in seeds if kind in ("", hunt(seed).kind)))
+        fitting = islice((seed for seed in seeds if kind in ("", hunt(seed).kind)), _DRAWS)
+        seed = min(fitting, key=lambda each: self._met[hunt(each).fault])
+        if fault := hunt(seed).fault:
+            self._met[fault] += 1
+        self.reset(seed)
 
     def reset(self, name: int | str) -> None:
         """Add a cell with a hunt as it was handed out. The learner's own cell is kept."""
@@ -88,14 +101,15 @@ class Practice:
         kind, marked = answers.named_kind(answer), answers.named_lines(answer, hunted)
         if marked is not None:
             self._named[name] = marked
-        wrong = difference(self._run(answer, cell), right_run(hunted))
+        result = self._run(answer, cell)
+        wrong = difference(result, right_run(hunted))
         named = self._named.get(name) if hunted.fault else marked
         is_named = bool(answers.right_lines(hunted) & (named or set()))
         marks = (kind == hunted.kind, is_named if hunted.fault else named is None, not wrong)
         if name in TEST_HUNTS:
             _record(name, kind, named is not None, marks)
         elif not kind:
-            _show(_ASK)
+            _show(_ASK if result.error else f"{_SILENT}\n\n{_ASK} For no fault, write `none`.")
         else:
             _show(_feedback(name, hunted, kind, named, marks, wrong))
             if marks == (True, True, False):
@@ -131,17 +145,22 @@ def _feedback(
     if all(marks):
         done = "**✓ Passed.** The kind, the line and the gradients are right."
         return f"{done}\n\n{explanation(hunted, with_fix=True)}"
-    missed = "The program has a fault." if kind == NO_FAULT else f"It is not `{kind}`."
+    missed = f"As it was handed out, the program is not a case of `{kind}`."
+    if kind == NO_FAULT:
+        missed = f"As it was handed out, the program has a fault. {_SILENT}"
     line = "End the guilty line with `# guilty`." if named is None else "The marked line is not it."
     if marks[0] and hunted.fault:
         line += f" The guilty line {KINDS[kind].guilty}. {KINDS[kind].hint}"
     elif marks[0]:
         line = "No line is guilty. Remove `# guilty`."
+    replies = {
+        "Kind": ("Right.", missed),
+        "Line": ("Right." if hunted.fault else "You marked none, and none is guilty.", line),
+        "Fix": ("Every update gets the right gradient.", wrong),
+    }
     rows = [
-        f"- **✓ {part}.** Right." if is_right else f"- **✗ {part}.** {reply}"
-        for part, is_right, reply in zip(
-            ("Kind", "Line", "Fix"), marks, (missed, line, wrong), strict=True
-        )
+        f"- **✓ {part}.** {yes}" if is_right else f"- **✗ {part}.** {no}"
+        for (part, (yes, no)), is_right in zip(replies.items(), marks, strict=True)
     ]
     return "\n".join([*rows, "", f"To give up, run `practice.answer({name})` in a new cell."])
 
@@ -166,6 +185,7 @@ def _open_widget(answer: str, cell: str) -> None:
 
     control = Judge(cells_program([Source(cell, "\n" + answer)])).control()
     if control.diagnosis and control.findings:
+        _show("This is what gradblame finds in the cell as it is now:")
         display(Report(control.diagnosis))
 
 
