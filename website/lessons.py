@@ -57,11 +57,12 @@ def _prose(source: str, links: str) -> str:
 
     def solution(found: re.Match[str]) -> str:
         code = html.escape(task_named(found[1]).solution.strip()).replace("\n", "&#10;")
-        task = f'<p class="run-it">To do this task: {links}.'
-        return f'<pre tabindex="0">{code}</pre></details>{task}</p>'
+        return f'<pre tabindex="0">{code}</pre>'
 
     source = re.sub(r"\(attachment:([\w-]+)\.png\)", r"(figures/\1.svg)", source)
-    return re.sub(f"{_SOLUTION.pattern}</details>", solution, source)
+    if source.startswith("### Task"):
+        source += f'\n\n<p class="run-it">To do this task: {links}.</p>'
+    return _SOLUTION.sub(solution, source)
 
 
 def _has_picture(output: NotebookNode) -> bool:
@@ -86,7 +87,7 @@ def _fold(cell: NotebookNode, is_answer: bool) -> None:
     tags = cell.metadata.setdefault("tags", [])
     if "SOURCE = " in cell.source:
         tags.append("remove-cell")
-    elif re.search(r"check_task\(|progress\(\)", cell.source):
+    elif re.search(r"check_(task|tool)\(|(progress|gain|practice\.new)\(\)", cell.source):
         tags.append("remove-output")
     elif cell.metadata.get("jupyter", {}).get("source_hidden"):
         tags.append("hide-cell")
