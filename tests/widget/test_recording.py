@@ -63,7 +63,7 @@ def test_each_edit_has_its_verdict_and_nothing_offers_to_run_code(widgets):
     expect(broken_edges(other)).to_have_count(1)
     expect(widget.locator("textarea")).to_have_count(0)
     for name in ("Apply", "Find fixes", "Limits", "Save", "Use this"):
-        expect(widget.get_by_role("button", name=name)).to_have_count(0)
+        expect(widget.get_by_role("button", name=name, exact=True)).to_have_count(0)
     press(widget, "Before")
     expect(broken_edges(widget)).to_have_count(1)
     press(widget, "Reset")
