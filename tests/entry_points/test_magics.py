@@ -102,8 +102,22 @@ def test_setup_cells_that_do_not_suffice_give_way_to_the_history(run, unmarked, 
 def test_an_offered_edit_that_no_longer_fits_is_left_out(run):
     run(SETUP + "\nedits = {'Fits': {'+= 1': '= hidden + 1'}, 'Stale': {'gone': ''}}")
     shown = run(f"%%gradblame --edits edits\n{FAULT}")
-    assert "\"Stale\" is not offered: 'gone' is not in cell 3." in shown.text
+    assert 'is not in cell 3, or is there more than once: "Stale".' in " ".join(shown.text.split())
     assert "Fits" not in shown.text
+
+
+def test_edits_are_offered_for_a_healthy_cell_unless_it_has_been_fixed(run):
+    def is_withheld(edits, cell):
+        run(f"edits = {edits!r}")
+        return "No fault is found in this" in run(f"%%gradblame --edits edits\n{cell}").text
+
+    run(SETUP)
+    fixed, harmless = FAULT.replace("+= 1", "= hidden + 1"), {"backward()": "backward(None)"}
+    assert not is_withheld({"Break it": harmless}, fixed)
+    assert not is_withheld({"Wrong": harmless}, FAULT)
+    assert is_withheld({"Wrong": harmless}, fixed)
+    assert is_withheld({"Other": harmless, "Used": {"+= 1": "= hidden + 1"}}, fixed)
+    assert is_withheld({"Other": harmless, "Used": {"= hidden": "= hidden + 1"}}, fixed)
 
 
 def test_on_blames_across_a_messy_notebook(run):

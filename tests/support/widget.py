@@ -22,7 +22,6 @@ _FLAWS = """async (root) => {
 
   const shapes = all(".gb-box > .gb-shape, .gb-label > rect");
   apart(shapes);
-  apart(all(".gb-stop-text"));
   apart(all(".gb-header, .gb-graph > *:not(button), .gb-side > *"));
   apart(all(":is(.gb-header, .gb-tools, .gb-steps, .gb-actions) :is(button, input, select, p)"));
   for (const row of all(".gb-row")) apart(all("text", row));
@@ -32,22 +31,33 @@ _FLAWS = """async (root) => {
     }
   }
   const pane = area(root.querySelector(".gb-canvas"));
-  for (const part of all(".gb-box, .gb-label, .gb-gradient")) {
-    if (meet(area(part), pane) && !inside(area(part), pane)) flaws.push(`${name(part)} is sliced`);
+  for (const part of all("[data-shows=story] :is(.gb-box, .gb-label, .gb-gradient)")) {
+    if (!inside(area(part), pane)) flaws.push(`${name(part)} is cut by the pane`);
   }
   const faults = ".gb-box:is(.gb-culprit, .is-broken), .is-broken > .gb-label";
   const wanted = root.querySelector(faults) ? faults : ".gb-box";
   if (root.querySelector(wanted) && !all(wanted).some((part) => inside(area(part), pane))) {
     flaws.push(`${wanted} is out of sight`);
   }
-  const scale = root.querySelector(".gb-canvas svg > g")?.getCTM().a ?? 1;
-  if (scale < (innerWidth < 1000 ? 0.6 : 0.7)) flaws.push(`drawn at scale ${scale.toFixed(2)}`);
-  for (const part of all("button, input, select, p, .gb-stop-text")) {
+  const list = root.querySelector(".gb-edits:not(:has(.gb-found, .gb-own))");
+  for (const part of [list, ...all(".gb-title-text, .gb-verdict-body")]) {
+    if (part?.scrollHeight > part?.clientHeight + 2) flaws.push(`${name(part)} is cut short`);
+  }
+  for (const part of all("button, input, select, p")) {
     const { left, right } = area(part);
     if (left < area(root).left || right > area(root).right) flaws.push(`${name(part)} sticks out`);
   }
   return flaws;
 }"""
+
+_UNREADABLE = """(root) => [...root.querySelectorAll("*")].flatMap((one) => {
+  const isText = (node) => node.nodeType === Node.TEXT_NODE && node.data.trim();
+  if (!one.checkVisibility() || ![...one.childNodes].some(isText)) return [];
+  const size = parseFloat(getComputedStyle(one).fontSize) * (one.getCTM?.().a ?? 1);
+  if (size < 11) return `${one.textContent} is ${size.toFixed(1)} px`;
+  const isCut = one.matches("svg text:not(.gb-code)") && /[\\d.]…|…[\\d.]/.test(one.textContent);
+  return isCut ? `${one.textContent} has a cut number` : [];
+})"""
 
 _OUT_OF_VIEW = """async (root, selectors) => {
   for (const _ of [1, 2, 3]) await new Promise(requestAnimationFrame);
@@ -66,27 +76,34 @@ _OUT_OF_VIEW = """async (root, selectors) => {
   }
   return missed;
 }"""
-_ALWAYS_IN_VIEW = (".gb-headline", ".gb-canvas", "[type=range]", ".gb-workbench > .gb-actions")
+_ALWAYS_IN_VIEW = (".gb-headline", ".gb-workbench")
+_BESIDE_THE_CODE = (".gb-canvas", "[type=range]")
 GUILTY_LINE = ".gb-source-line[data-role=blame]"
 
 
 def flaws(widget):
     """What overlaps, is sliced, is out of sight or is too small to read."""
-    return widget.evaluate(_FLAWS)
+    return widget.evaluate(_FLAWS) + unreadable(widget)
+
+
+def unreadable(widget):
+    """Text under 11 px, and labels that are shortened at a number."""
+    return widget.evaluate(_UNREADABLE)
 
 
 def out_of_view(widget, *selectors):
     """Of these parts and the main ones, those that the window or a pane cuts off."""
-    return widget.evaluate(_OUT_OF_VIEW, [*_ALWAYS_IN_VIEW, *selectors])
+    graph = _BESIDE_THE_CODE * (widget.bounding_box()["width"] >= 680)
+    return widget.evaluate(_OUT_OF_VIEW, [*_ALWAYS_IN_VIEW, *graph, *selectors])
 
 
 def scroll_to(widget):
-    """Scrolls the notebook until the widget is in the middle of it."""
+    """Scrolls the notebook until the widget is in the middle of it, or a narrow one at its top."""
     widget.scroll_into_view_if_needed()
     widget.evaluate(
         """async (root) => {
           for (let frame = 0; frame < 10; frame++) {
-            root.scrollIntoView({ block: "center" });
+            root.scrollIntoView({ block: root.clientWidth < 678 ? "start" : "center" });
             await new Promise(requestAnimationFrame);
           }
         }"""
@@ -105,6 +122,15 @@ def serious_violations(widget):
 
 def press(widget, name):
     widget.get_by_role("button", name=name, exact=True).click()
+
+
+def step_to(widget, text):
+    """Steps on until the slider's caption has this text."""
+    for _ in range(int(widget.get_by_role("slider").get_attribute("max"))):
+        if text in widget.locator(".gb-caption").text_content():
+            return
+        press(widget, "Step on")
+    raise AssertionError(f"No moment says {text!r}")
 
 
 def box(widget, text):
@@ -157,8 +183,8 @@ def find_fixes(widget):
 
 
 def saved_as(widget, form):
-    """Returns the text of the file that the Save menu gives."""
-    press(widget, "Save")
+    """Returns the text of the file that the Export menu gives."""
+    press(widget, "Export")
     with widget.page.expect_download() as download:
         press(widget, f"Save as {form}")
     return download.value.path().read_text("utf-8")

@@ -1,7 +1,5 @@
 """A kind that the view has never heard of is drawn from its `Drawing` alone."""
 
-import pytest
-
 from gradblame import kinds
 from gradblame.kinds.spec import CauseSpec, Drawing, KindSpec
 from gradblame.model.diagnosis import Diagnosis
@@ -35,49 +33,42 @@ def drawn(monkeypatch, drawing, blame, node=None, needed=LINE[5], error=""):
     subject.graph = graph
     diagram = build_diagram(subject)
     timeline = timeline_of(subject, diagram)
-    [lane] = timeline.lanes
-    stops = [(stop.text, timeline.moments[stop.moment].site.line) for stop in lane.stops]
-    return diagram, [moment.phase for moment in timeline.moments], lane.name, stops
+    lines = [moment.site.line for moment in timeline.moments]
+    return diagram, [moment.phase for moment in timeline.moments], lines
 
 
-MAKES = Drawing("makes it odd", "forward", blame_stop="made", outcome_phase="step")
+MAKES = Drawing("makes it odd", "forward", outcome_phase="step")
 
 
 def test_a_fault_in_an_op_comes_right_after_that_op(monkeypatch):
-    diagram, phases, name, stops = drawn(monkeypatch, MAKES, blame=2, node=1)
+    diagram, phases, lines = drawn(monkeypatch, MAKES, blame=2, node=1)
     assert diagram.boxes[CULPRIT].rows[1].name == "makes it odd"
     assert diagram.links[f"{CULPRIT}>{diagram.box_of[1]}"].label == "is odd"
     assert phases == ["forward"] * 3 + ["backward"] * 2 + ["step"]
-    assert (name, stops) == ("root", [("made", 2), ("needed", 5)])
+    assert lines == [2, 2, 3, 4, 4, 5]
 
 
 def test_the_line_that_made_a_leaf_comes_before_its_use(monkeypatch):
-    _, _, name, stops = drawn(monkeypatch, MAKES, blame=1, node=0)
-    assert (name, stops) == ("w", [("made", 1), ("used", 2), ("needed", 5)])
+    *_, lines = drawn(monkeypatch, MAKES, blame=1, node=0)
+    assert lines == [1, 2, 3, 4, 4, 5]
 
 
-def test_a_tensor_without_a_node_gets_a_box_and_a_lane(monkeypatch):
-    diagram, phases, name, stops = drawn(monkeypatch, Drawing("makes it", "forward"), blame=1)
+def test_a_tensor_without_a_node_gets_a_box(monkeypatch):
+    diagram, phases, lines = drawn(monkeypatch, Drawing("makes it", "forward"), blame=1)
     assert diagram.links[f"{CULPRIT}>outsider"].label == "makes it odd"
-    assert (phases[0], name, stops) == ("forward", "t", [("makes it", 1), ("needed", 5)])
-
-
-@pytest.mark.parametrize(("needed", "text"), [(None, "write refused"), (LINE[5], "written")])
-def test_a_write_is_refused_if_its_own_line_raised(monkeypatch, needed, text):
-    *_, stops = drawn(monkeypatch, Drawing("writes"), blame=3, needed=needed, error="no")
-    assert stops[0] == (text, 3)
+    assert (phases[0], lines[0], lines[-1]) == ("forward", 1, 5)
 
 
 def test_a_fault_in_a_derivative_comes_when_backward_passes_that_op(monkeypatch):
-    drawing = Drawing("makes it odd", "derivative", blame_stop="odd", outcome_phase="step")
-    _, phases, _, stops = drawn(monkeypatch, drawing, blame=2, node=1)
+    drawing = Drawing("makes it odd", "derivative", outcome_phase="step")
+    _, phases, lines = drawn(monkeypatch, drawing, blame=2, node=1)
     assert phases == ["forward"] * 2 + ["backward"] * 3 + ["step"]
-    assert stops == [("made", 2), ("odd", 2), ("needed", 5)]
+    assert lines == [2, 3, 4, 4, 2, 5]
 
 
 def test_the_line_that_meets_the_fault_can_have_a_box(monkeypatch):
     drawing = Drawing("makes it", "forward", outcome_phase="step", has_outcome_box=True)
-    diagram, phases, _, _ = drawn(monkeypatch, drawing, blame=2, node=1, error="refused")
+    diagram, phases, _ = drawn(monkeypatch, drawing, blame=2, node=1, error="refused")
     assert diagram.boxes[OUTCOME].rows[1].name == "uses it"
     into = {link.tail: link.kind for link in diagram.links.values() if link.head == OUTCOME}
     assert into == {diagram.box_of[1]: "constant", diagram.box_of[2]: "flow"}

@@ -39,7 +39,7 @@ def test_each_box_has_a_moment_and_the_guilty_one_is_on_its_line(name):
     diagnosis = case(name)
     view = panel_of(diagnosis).view
     moments = view.timeline.moments
-    assert {box for moment in moments for box in moment.active} == set(view.areas)
+    assert {box for moment in moments for box in moment.active} == set(view.whole.areas)
     guilty = next(moment for moment in moments if CULPRIT in moment.active)
     assert guilty.site.line == diagnosis.findings[0].blame.line
     assert guilty.breaks
@@ -54,12 +54,13 @@ def test_a_step_breaks_three_edges():
     assert diagram.boxes[CULPRIT].rows[0].name == "critic_optimizer.step()"
 
 
-def test_a_lane_goes_saved_written_needed():
-    timeline = panel_of(case(DDPG)).view.timeline
-    lane = timeline.lanes[0]
-    assert lane.name == "critic.4.weight"
-    assert [timeline.moments[stop.moment].site.line for stop in lane.stops] == [18, 23, 26]
-    assert lane.stops[-1].moment == len(timeline.moments) - 1
+@pytest.mark.parametrize("name", [DDPG, "checkpoint-segment-starts-inplace"])
+def test_the_moments_go_saved_written_needed(name):
+    subject = subjects_of(case(name))[0]
+    saver = build_diagram(subject).box_of[subject.shown[0][0]]
+    moments = panel_of(case(name)).view.timeline.moments
+    told = [one.phase for one in moments if {saver, CULPRIT} & set(one.active)]
+    assert told == ["forward", "write", "backward"]
 
 
 def test_the_inspector_tells_why_a_value_is_needed_and_who_wrote_it():
@@ -77,8 +78,8 @@ def test_an_unwatched_graph_says_what_is_unknown():
     loss = hidden.sum()
     hidden.detach().add_(1)
     view = panel_of(explain_tensor(loss)).view
-    assert "unknown line" in view.svg
-    assert "saved v0 · now v1" in view.svg
+    assert "unknown line" in view.whole.svg
+    assert "saved v0 · now v1" in view.whole.svg
     assert "not watched" in view.timeline.note
     assert "unknown" in view.timeline.moments[-1].text
 
@@ -86,13 +87,13 @@ def test_an_unwatched_graph_says_what_is_unknown():
 def test_a_healthy_graph_says_so():
     panel = panel_of(diagnose(EXP.replace("alias += 1", "")))
     assert panel.badge == "healthy"
-    assert "is-broken" not in panel.view.svg
-    assert "saved v0 · now v0" in panel.view.svg
+    assert "is-broken" not in panel.view.whole.svg
+    assert "saved v0 · now v0" in panel.view.whole.svg
 
 
 def test_a_run_without_a_graph_has_a_page():
     panel = panel_of(diagnose("x = 1"))
-    assert panel.view.svg == ""
+    assert panel.view.whole.svg == ""
     assert "no graph" in panel.title
 
 
@@ -186,7 +187,7 @@ optimizer.step()
 
 
 def test_an_augmented_assignment_is_drawn_as_written():
-    assert "hidden += …" in panel_of(diagnose(EXP.replace("alias +=", "hidden +="))).view.svg
+    assert "hidden += …" in panel_of(diagnose(EXP.replace("alias +=", "hidden +="))).view.whole.svg
 
 
 def test_an_edit_that_is_not_recommended_mends_nothing():
@@ -196,6 +197,6 @@ def test_an_edit_that_is_not_recommended_mends_nothing():
 
 
 def test_a_reflected_operator_has_its_plain_name():
-    svg = panel_of(diagnose(EXP.replace("alias += 1", "hidden = 1 - 2 / 3**hidden"))).view.svg
+    svg = panel_of(diagnose(EXP.replace("alias += 1", "hidden = 1 - 2 / 3**hidden"))).view.whole.svg
     assert "hidden = sub" in svg
     assert not [name for name in ("rsub", "rdiv", "rtruediv", "rpow") if name in svg]

@@ -1,4 +1,4 @@
-"""The boxes, moments and lanes of the kinds whose fault is a tensor and not a saved value."""
+"""The boxes and moments of the kinds whose fault is a tensor and not a saved value."""
 
 from pathlib import Path
 
@@ -23,23 +23,21 @@ def text_of(box):
 
 
 @pytest.mark.parametrize(
-    ("name", "stops"),
+    ("name", "guilty", "met"),
     [
-        ("nan-behind-where", ["forward: not finite", "step: gradient used"]),
-        (
-            "nan-root-of-silence",
-            ["forward: made", "backward: derivative not finite", "step: gradient used"],
-        ),
-        ("missing-grad-after-to", ["forward: made", "step: .grad read"]),
-        ("missing-pooler-inner-loop", ["forward: made", "backward: gradient asked for"]),
-        ("untrained-blocks-in-list", ["forward: made", "forward: used", "step: not updated"]),
-        ("inference-backbone-features", ["forward: made", "forward: refused"]),
+        ("nan-behind-where", "forward", "step"),
+        ("nan-root-of-silence", "backward", "step"),
+        ("missing-grad-after-to", "forward", "step"),
+        ("missing-pooler-inner-loop", "forward", "backward"),
+        ("untrained-blocks-in-list", "forward", "step"),
+        ("inference-backbone-features", "forward", "forward"),
+        ("cut-codebook-loss", "cut", "step"),
     ],
 )
-def test_the_first_lane(name, stops):
-    _, timeline = drawn(case(name))
-    moments = timeline.moments
-    assert [f"{moments[one.moment].phase}: {one.text}" for one in timeline.lanes[0].stops] == stops
+def test_when_the_guilty_line_acts_and_when_the_fault_is_met(name, guilty, met):
+    moments = drawn(case(name))[1].moments
+    assert [one.phase for one in moments if CULPRIT in one.active] == [guilty]
+    assert moments[-1].phase == met
 
 
 def test_a_nan_gradient_starts_at_the_guilty_op_and_names_its_input():

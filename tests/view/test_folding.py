@@ -47,7 +47,7 @@ def test_like_layers_fold_together():
 def test_a_large_graph_is_small_on_the_page(name):
     diagnosis = large(name)
     [page] = pages_of((subjects_of(diagnosis), None))
-    assert len(page.panels[0].view.areas) < 45
+    assert len(page.panels[0].view.whole.areas) < 45
     assert page.panels[0].view.note == ""
     assert len((to_json(page) + assets.script() + assets.stylesheet()).encode()) < 1_000_000
     assert len(to_html(diagnosis).encode()) < 1_000_000
@@ -103,7 +103,7 @@ def test_nothing_recurses_over_the_graph():
         [page] = pages_of((subjects, None))
     finally:
         sys.setrecursionlimit(limit)
-    assert page.panels[0].view.svg
+    assert page.panels[0].view.whole.svg
 
 
 def test_a_fold_never_joins_branches_that_a_loop_interleaves():

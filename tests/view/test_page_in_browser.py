@@ -18,7 +18,7 @@ from support.diagnoses import (
     with_awkward_names,
 )
 from support.watched import run
-from support.widget import DRAWN, box, broken_edges, flaws, press, serious_violations
+from support.widget import DRAWN, box, broken_edges, flaws, press, serious_violations, step_to
 
 pytestmark = pytest.mark.browser
 
@@ -58,10 +58,12 @@ def show(page, tmp_path):
     page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
     page.on("request", lambda request: request.url.startswith(local) or trouble.append(request.url))
 
-    def opened(diagnosis):
+    def opened(diagnosis, whole=False):
         path.write_text(to_html(diagnosis), encoding="utf-8")
         page.goto(path.as_uri())
         page.wait_for_selector(DRAWN)
+        if whole:
+            press(page, "Whole graph")
         return page.locator(DRAWN)
 
     yield opened
@@ -111,12 +113,11 @@ def test_scrubbing_breaks_the_edges_at_the_write(show, page):
     expect(broken_edges(widget)).to_have_count(0)
     expect(box(widget, "critic.4: linear")).to_contain_class("is-future")
 
-    press(widget, "Lanes")
-    press(widget, "critic.4.weight: saved v1")
+    step_to(widget, "critic.4: linear")
     expect(labels).to_have_text(["saved v1 · now v1"] * 3)
     expect(marked_line(widget)).to_have_attribute("data-line", "18")
 
-    press(widget, "critic.4.weight: written")
+    step_to(widget, "overwrites")
     expect(broken_edges(widget)).to_have_count(3)
     expect(labels).to_have_text(["saved v1 · now v2"] * 3)
     expect(marked_line(widget)).to_have_attribute("data-line", "23")
@@ -132,7 +133,8 @@ def test_scrubbing_breaks_the_edges_at_the_write(show, page):
 
 
 def test_a_box_marks_its_line_and_a_line_its_boxes(show):
-    widget = show(case(DDPG))
+    widget = show(case(DDPG), whole=True)
+    press(widget, "Fit")
     box(widget, "critic.3: relu").click()
     expect(marked_line(widget)).to_have_attribute("data-line", "18")
     expect(widget.locator(".gb-inspector")).to_contain_text("only where its own output is positive")
@@ -142,13 +144,13 @@ def test_a_box_marks_its_line_and_a_line_its_boxes(show):
 
 def test_an_edge_tells_of_its_tensor(show):
     widget = show(case(DDPG))
-    widget.get_by_role("button", name="broken edge from critic.4.weight").locator("rect").click()
+    widget.get_by_role("button", name="to critic.4: linear: saved v1").locator("rect").click()
     for fact in ("[128, 1], float32", "view of", "critic.4.weight", "line 23 (v1 → v2)"):
         expect(widget.locator(".gb-inspector")).to_contain_text(fact)
 
 
 def test_a_fold_opens_on_a_click_and_closes_again(show):
-    widget = show(large("rnn"))
+    widget = show(large("rnn"), whole=True)
     press(widget, "Fit")
     box(widget, "× 1,199").click()
     expect(box(widget, "× 1,198")).to_have_count(1)
@@ -158,7 +160,9 @@ def test_a_fold_opens_on_a_click_and_closes_again(show):
 
 def test_search_finds_what_is_folded_away(show):
     widget = show(case(DDPG))
+    widget.press("/")
     search = widget.get_by_role("searchbox")
+    expect(search).to_be_focused()
     search.fill("no such name")
     expect(widget.locator(".gb-hits")).to_contain_text("Nothing")
     search.fill("actor.2.weight")
@@ -168,7 +172,7 @@ def test_search_finds_what_is_folded_away(show):
 
 
 def test_the_keyboard_reaches_boxes_edges_and_folds(show, page):
-    widget = show(case(DDPG))
+    widget = show(case(DDPG), whole=True)
     widget.locator(".gb-canvas").press("ArrowDown")
     expect(box(widget, "critic.4: linear")).to_be_focused()
     page.keyboard.press("ArrowUp")
@@ -186,7 +190,7 @@ def test_the_keyboard_reaches_boxes_edges_and_folds(show, page):
 
 def test_it_pans_and_zooms_but_the_wheel_scrolls_the_page(show, page):
     page.set_viewport_size({"width": 1100, "height": 400})
-    widget = show(case(DDPG))
+    widget = show(case(DDPG), whole=True)
     start = placement(widget)
     page.mouse.move(300, 300)
     page.mouse.down()
@@ -230,6 +234,8 @@ def test_both_themes_pass_axe(show, page, theme, ground):
     assert serious_violations(widget) == []
     widget = show(case(DDPG))
     box(widget, "critic.4: linear").click()
+    assert serious_violations(widget) == []
+    press(widget, "Whole graph")
     widget.get_by_role("searchbox").fill("critic")
     assert serious_violations(widget) == []
 
@@ -251,7 +257,7 @@ def test_a_row_of_the_parameters_goes_to_its_line_and_its_graph(show):
 
 
 def test_names_stay_text(show):
-    widget = show(with_awkward_names())
+    widget = show(with_awkward_names(), whole=True)
     widget.locator(".gb-box.gb-leaf").click()
     press(widget, "Replay")
     for part in (".gb-headline", ".gb-file", ".gb-text", ".gb-inspector", ".gb-caption"):
@@ -260,18 +266,21 @@ def test_names_stay_text(show):
     assert flaws(widget) == []
 
 
-def test_all_lanes_can_be_shown_and_stay_on_the_axis(show):
-    widget = show(stepped_stack(30))
-    lanes = widget.locator(".gb-lane")
-    press(widget, "Lanes")
-    expect(lanes).to_have_count(30)
-    axis = widget.locator(".gb-phases").bounding_box()
-    for measure in ("x", "width"):
-        assert lanes.first.bounding_box()[measure] == pytest.approx(axis[measure], abs=1)
-    assert flaws(widget) == []
-    assert serious_violations(widget) == []
-    press(widget, "net.0.weight: written")
-    expect(marked_line(widget)).to_have_attribute("data-line", "6")
+def test_the_story_gives_way_to_the_whole_graph_and_comes_back(show):
+    widget = show(case(DDPG))
+    relu = box(widget, "critic.3: relu")
+    expect(relu).to_have_count(0)
+    widget.get_by_role("button", name="to critic.4: linear: + 1 operation").locator("rect").click()
+    expect(relu).to_be_in_viewport()
+    press(widget, "Replay")
+    press(widget, "Fault")
+    expect(relu).to_have_count(0)
+    expect(broken_edges(widget)).to_have_count(3)
+    expect(widget.locator(".is-future")).to_have_count(0)
+    press(widget, "Replay")
+    expect(relu).to_have_count(1)
+    widget.get_by_role("slider").press("End")
+    expect(relu).to_have_count(0)
 
 
 def test_the_guilty_line_lists_every_broken_edge(show):
@@ -293,7 +302,7 @@ loss.backward(inputs=[weight, zero, nan])
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_numbers_appear_as_the_slider_reaches_them(show, page, scheme):
     page.emulate_media(color_scheme=scheme)
-    widget = show(run(NUMBERS, values=True).diagnosis)
+    widget = show(run(NUMBERS, values=True).diagnosis, whole=True)
     assert (flaws(widget), serious_violations(widget)) == ([], [])
     fills = {
         widget.locator(f".gb-canvas .gb-grad-{look} rect").first.evaluate(

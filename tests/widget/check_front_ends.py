@@ -33,7 +33,7 @@ def work_the_lesson(front_end, launched, scratch):
     with running_lab(scratch, front_end) as lab, launched() as browser, new_page(browser) as page:
         lab.open(page, lab.copy_lesson(COURSE / "03-ddpg-critic-step.ipynb"))
         lab.run_all(page)
-        widget = page.locator(DRAWN, has_text=RIGHT_FIX).first
+        widget = page.locator(DRAWN).first
         scroll_to(widget)
         try:
             try_both_fixes(widget)

@@ -104,7 +104,8 @@ def test_use_this_twice_then_run_the_cell_then_go_back(lab, page):
     widget = run_notebook(lab, page, "twice.ipynb", IMPORTS, faulty, "pass")
     for line in ("hidden = 1 + hidden", "hidden = hidden + 1"):
         fixed = faulty.replace("hidden += 1", line)
-        assert apply_text(widget, fixed)[0] == "verified"
+        pasted = fixed.removeprefix("%%gradblame\n") if line.endswith("1") else fixed
+        assert apply_text(widget, pasted)[0] == "verified"
         for _ in range(2):
             press(widget, "Use this")
             expect(status(widget)).to_contain_text("The edit is now in cell 2.")

@@ -1,6 +1,7 @@
 """A lesson's widget, recorded in a real kernel and shown in a page without one."""
 
 # ruff: noqa: F811
+import json
 import sys
 
 import pytest
@@ -18,6 +19,7 @@ EDITS = """\
 edits = {
     "Out of place": {"score += 1": "score = score + 1"},
     "Through .data": {"score += 1": "score.data += 1"},
+    "A comment": {"score += 1": "score.data += 1  # gradblame: ignore[silent-overwrite]"},
     "A typo": {"score += 1": "score +="},
 }"""
 CELL = """\
@@ -27,15 +29,28 @@ weight = torch.tensor([0.0, 1.0], requires_grad=True)
 score = weight.exp()
 score += 1  # </script>
 score.sum().backward()"""
+RECURRENT = """\
+%%gradblame --values --edits detach
+import torch
+rnn, hidden = torch.nn.RNNCell(1, 2), torch.zeros(1, 2)
+for step in range(4):
+    hidden = rnn(torch.full((1, 1), float(step)), hidden)
+    hidden.sum().backward()"""
 
 
 @pytest.fixture(scope="module")
-def recording(tmp_path_factory):
-    with running_kernel(sys.executable, tmp_path_factory.mktemp("kernel")) as kernel:
-        for cell in ("%load_ext gradblame", EDITS, CELL):
-            kernel.run(cell)
-        [recorded] = record_latest(kernel)
-        assert record_latest(kernel) == []
+def kernel(tmp_path_factory):
+    with running_kernel(sys.executable, tmp_path_factory.mktemp("kernel")) as started:
+        started.run("%load_ext gradblame")
+        yield started
+
+
+@pytest.fixture(scope="module")
+def recording(kernel):
+    for cell in (EDITS, CELL):
+        kernel.run(cell)
+    [recorded] = record_latest(kernel)
+    assert record_latest(kernel) == []
     return recorded
 
 
@@ -58,11 +73,12 @@ def test_each_edit_has_its_verdict_and_nothing_offers_to_run_code(widgets):
     expect(widget.locator(".gb-edits [data-verdict]")).to_have_count(0)
     assert try_edit(widget, "A typo") == "failing"
     assert try_edit(widget, "Through .data") == "masked"
+    assert try_edit(widget, "A comment") == "masked"
     assert try_edit(widget, "Out of place") == "verified"
     expect(broken_edges(widget)).to_have_count(0)
     expect(broken_edges(other)).to_have_count(1)
     expect(widget.locator("textarea")).to_have_count(0)
-    for name in ("Apply", "Find fixes", "Limits", "Save", "Use this"):
+    for name in ("Apply", "Find fixes", "Limits", "Export", "Use this"):
         expect(widget.get_by_role("button", name=name, exact=True)).to_have_count(0)
     press(widget, "Before")
     expect(broken_edges(widget)).to_have_count(1)
@@ -78,3 +94,15 @@ def test_it_follows_the_theme_of_the_site_and_passes_axe(widgets, page):
             page.evaluate("(theme) => { document.body.dataset.theme = theme }", site)
             expect(widgets[0]).to_have_attribute("data-theme", system if site == "auto" else site)
         assert serious_violations(page.locator("main")) == []
+
+
+def test_after_a_fix_the_graph_is_that_of_the_iteration_with_the_fault(kernel):
+    """In the first iteration the input and the state are zero, and so are the gradients."""
+    kernel.run('detach = {"Detach": {", hidden)": ", hidden.detach())"}}')
+    kernel.run(RECURRENT)
+    [saved] = map(json.loads, record_latest(kernel))
+    [[before, after]] = saved["edits"][0]["graphs"]
+    [panel] = saved["pages"][after]["panels"]
+    assert panel["iteration"] == saved["pages"][before]["panels"][0]["iteration"] == 2
+    assert "gb-grad-finite" in panel["view"]["whole"]["svg"]
+    assert "gb-grad-zero" not in panel["view"]["whole"]["svg"]

@@ -94,6 +94,11 @@ class Session:
         if self._after_work:
             recorder.after_work[self._diagnoser] = partial(self._after_work, self)
 
+    def draw_iteration(self, number: int) -> None:
+        """Let a started session keep each healthy graph from this iteration, not from the first."""
+        if self._recorder:
+            self._recorder.backwards.drawn_iteration = number
+
     def add_collector(self, make: Callable[[Logs, Leaves], SomeCollector]) -> SomeCollector:
         """Let a started session's recorder call a collector that belongs to no kind."""
         assert self._recorder

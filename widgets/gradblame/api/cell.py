@@ -22,6 +22,7 @@ from gradblame.source.cells import split_magics
 from gradblame.source.module_edits import Change, cells_using
 from gradblame.source.program import CellEffect
 from gradblame.source.rerun_steps import Advice, CellGraph, KernelState, Remedy
+from gradblame.text import listed
 from gradblame.view.printed.ink import paragraph
 from gradblame.view.printed.verdicts import judgement_text
 
@@ -29,6 +30,15 @@ if TYPE_CHECKING:
     from gradblame.trial import Judge, Limits, Outcome
 
 Edit = str | Mapping[str, str]
+
+_FIXED = (
+    "No fault is found in this cell now, so the edits for its faulty code are not offered. To try "
+    "them, press Restore the cell or undo your change, and run the cell again."
+)
+
+
+class _MisfitEdit(GradblameError):
+    """The text that an edit replaces is not in the code exactly once."""
 
 
 class CellVerdict:
@@ -196,15 +206,35 @@ class ReportedCell:
         changes = [modules[file] for file in loaded]
         return graph.advice(stale | cells_using(program, changes, live.modules.values()))
 
-    def offer(self, edits: Mapping[str, Edit]) -> tuple[str, ...]:
-        """Offer the edits in the widget. Returns a note for each that does not fit the cell."""
-        notes = []
+    def offer(self, edits: Mapping[str, Edit], is_healthy: bool, is_better: bool) -> list[str]:
+        """Offer the edits in the widget. Returns a note on those that are left out.
+
+        Once the fault is fixed, a wrong edit would do no harm and be verified. So none is offered
+        if the cell `is_better` than when they were last offered, or is healthy and has changed.
+        """
+        notes, stale = [], []
         for label, edit in edits.items():
             try:
                 self.offers[str(label)] = self._edited(edit, [self.file]).cells[-1].text
+            except _MisfitEdit:
+                stale.append(f'"{label}"')
             except GradblameError as error:
                 notes.append(f'"{label}" is not offered: {error}')
-        return tuple(notes)
+        if edits and (is_better or (is_healthy and (stale or any(map(self._has, edits.values()))))):
+            self.offers.clear()
+            return [_FIXED]
+        if stale:
+            why = f"the code to change is not in {self.file}, or is there more than once"
+            notes.append(f"Not offered, because {why}: {listed(stale)}.")
+        return notes
+
+    def _has(self, edit: Edit) -> bool:
+        """Whether the cell already holds the edit, although the edit still fits."""
+        body = split_magics(self.program.cells[-1].text)[1]
+        if isinstance(edit, str):
+            return split_magics(edit)[1].strip() == body.strip()
+        pairs = edit.items() if isinstance(edit, Mapping) else ()
+        return any(str(old) in str(new) and str(new) in body for old, new in pairs)
 
     def _status_line(self, limits: Limits, heading: str = "") -> StatusLine:
         """Warn if trials cannot protect the user's files, and return a line for their progress."""
@@ -235,10 +265,10 @@ class ReportedCell:
                 raise GradblameError(f"An edit maps text to text, not {old!r} to {new!r}.")
             texts = ((file, *split_magics(program.text_of(file) or "")) for file in files)
             if (found := next((one for one in texts if old in one[2]), None)) is None:
-                raise GradblameError(f"{old!r} is not in {self.file}.")
+                raise _MisfitEdit(f"{old!r} is not in {self.file}.")
             file, magic, body = found
             if (count := body.count(old)) > 1:
-                raise GradblameError(f"{old!r} is in {file} {count} times. Quote more of it.")
+                raise _MisfitEdit(f"{old!r} is in {file} {count} times. Quote more of it.")
             program = program.with_text(file, magic + body.replace(old, new))
         return program
 

@@ -139,8 +139,17 @@ class Diagnoser:
             found = [one for rule in self._rules.values() for one in rule.on_backward(event)]
             self._add(found)
             if event.snapshot is not None and not found and not event.error:
-                self._healthy_graphs.append(event.snapshot.graph)
+                self._keep(event.snapshot.graph)
         self.use.deposit(event)
+
+    def _keep(self, graph: Graph) -> None:
+        """Keep a healthy graph, in place of that of its line's first iteration."""
+        call, kept = graph.backwards[-1], self._healthy_graphs
+        firsts = [[(one.site, one.iteration) for one in old.backwards[-1:]] for old in kept]
+        if call.iteration > 1 and [(call.site, 1)] in firsts:
+            kept[firsts.index([(call.site, 1)])] = graph
+        else:
+            kept.append(graph)
 
     def _add(self, found: Iterable[Found]) -> None:
         for finding, graph in found:

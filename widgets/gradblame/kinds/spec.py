@@ -50,7 +50,7 @@ class CauseSpec:
 
 @dataclass(frozen=True)
 class Drawing:
-    """How the graph, the slider and the lanes show a kind."""
+    """How the graph and the slider show a kind."""
 
     verb: str
     """What the guilty line does, for its box: "cuts the graph"."""
@@ -60,12 +60,8 @@ class Drawing:
     `backward`: it is a backward call."""
     broken_state: SavedState | None = None
     """The state of the saved values that it breaks. None if it marks nodes instead."""
-    blame_stop: str = ""
-    """A lane's label at the guilty line. If empty: "written" or "write refused", or `verb`."""
-    outcome_stop: str = "needed"
-    """A lane's label at the line that met the fault."""
     outcome_phase: Literal["forward", "backward", "step"] = "backward"
-    """The pass to which that line belongs, unless it is a backward call."""
+    """The pass to which the line that met the fault belongs, unless it is a backward call."""
     has_outcome_box: bool = False
     """That line gets a box, to which the marked tensors and the graph's roots lead."""
     quotes_labels: bool = False

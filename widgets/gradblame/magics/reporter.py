@@ -28,6 +28,8 @@ class Reporter:
     def __init__(self, history: KernelHistory, live: LiveKernel) -> None:
         self._history, self._live = history, live
         self._watched: tuple[CellRun, Diagnosis, Report] | None = None
+        self._worst_harm: dict[str, int] = {}
+        """For each dict of `--edits`: 2 if it has been offered for a finding, 1 for a warning."""
 
     def next_step(self, run: CellRun) -> str:
         """Return the next way to find an unknown line, after those that were taken."""
@@ -72,9 +74,15 @@ class Reporter:
             cell = replayed or self.cell_of(run, diagnosis.findings, options)
             hint = self.next_step(run) if hint is None else hint
             diagnosis = self.explained(diagnosis, run, cell, hint, replayed is not None)
-            diagnosis = with_notes(diagnosis, *cell.offer(options.edits))
+            diagnosis = with_notes(diagnosis, *self._offer(cell, diagnosis, options))
         display(report := Report(diagnosis, cell))
         return report
+
+    def _offer(self, cell: ReportedCell, diagnosis: Diagnosis, options: MagicOptions) -> list[str]:
+        harm = 2 if diagnosis.findings or diagnosis.own_fault else int(bool(diagnosis.warnings))
+        key = repr(options.edits)
+        worst = self._worst_harm[key] = max(harm, self._worst_harm.get(key, 0))
+        return cell.offer(options.edits, is_healthy=not harm, is_better=harm < worst)
 
     def explained(
         self,

@@ -129,6 +129,8 @@ class Backward(Struct, frozen=True, omit_defaults=True):
     """The node at which it raised."""
     is_grad: bool = False
     """`torch.autograd.grad`, which returns the gradients and fills no `.grad`."""
+    iteration: int = 0
+    """1 for the first call from its line, 2 for the second. 0 if it is not known."""
 
 
 class Mark(Struct, frozen=True, omit_defaults=True):

@@ -46,6 +46,9 @@ class Backwards:
         self._after = collectors[Collector.after_backward]
         self._outermost: Origin | None = None
         self._last_run: BoundedDict[Place, int] = BoundedDict(_MOST_LINES)
+        self._iterations: BoundedDict[Place, int] = BoundedDict(_MOST_LINES)
+        self.drawn_iteration = 0
+        """A healthy line's graph is taken at its first call, and again at this one."""
         self._with_snapshot: set[Place] = set()
         self._silent_snapshots: BoundedDict[Hashable, Snapshot] = BoundedDict(_MOST_LINES)
 
@@ -67,6 +70,8 @@ class Backwards:
             logs.claim(None)
         call = BackwardCall.of(request, self._outermost)
         call.nested, call.previous_time = nested, self._last_run.get(call.origin.place)
+        call.iteration = self._iterations.get(call.origin.place, 0) + (not nested)
+        self._iterations[call.origin.place] = call.iteration
         if nested and not logs.ops.on_own_thread:
             logs.ops.tag(call.nodes, NOWHERE)
         if call.previous_time is None and private.COMPILED_NODE in map(_class_name, call.nodes):
@@ -143,6 +148,7 @@ class Backwards:
             retains=bool(call.request.keep_graph),
             stopped_at=builder.id_of(stopped) if stopped else None,
             is_grad=not call.request.accumulate_grad,
+            iteration=call.iteration,
         )
         return builder.snapshot(call.roots, call.slots or {}, backward)
 
@@ -155,12 +161,11 @@ class Backwards:
         return str(error) if is_new else ""
 
     def _wants_healthy_graph(self, call: BackwardCall) -> bool:
-        return (
-            self._logs.phase.deep
-            and not call.nested
-            and call.origin.place not in self._with_snapshot
-            and len(self._with_snapshot) < MOST_HEALTHY_GRAPHS
-        )
+        if not self._logs.phase.deep or call.nested:
+            return False
+        if call.origin.place in self._with_snapshot:
+            return call.iteration == self.drawn_iteration
+        return len(self._with_snapshot) < MOST_HEALTHY_GRAPHS
 
     def _snapshot_if_needed(self, call: BackwardCall) -> Snapshot | None:
         is_silent = call.silent_fault is not None and not call.error

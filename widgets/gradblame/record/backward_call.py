@@ -34,6 +34,7 @@ class BackwardCall(Struct):
     nested: bool = False
     previous_time: int | None = None
     """When this line last ran."""
+    iteration: int = 0
     ops: list[Node] = []
     sequences: list[int] = []
     """The running nodes that are not leaves, and their sequence numbers."""
@@ -71,5 +72,11 @@ class BackwardCall(Struct):
         """Return the call's graph without its saved values, or None if it is very large."""
         site, request = logs.places.site(self.origin.place), self.request
         is_grad = not request.accumulate_grad
-        backward = Backward(site, self.origin.time, bool(request.keep_graph), is_grad=is_grad)
+        backward = Backward(
+            site,
+            self.origin.time,
+            bool(request.keep_graph),
+            is_grad=is_grad,
+            iteration=self.iteration,
+        )
         return graph_under(logs, key_of, names, self.roots, backward)

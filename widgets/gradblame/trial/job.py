@@ -79,6 +79,8 @@ class RunPlan(Struct, frozen=True):
     """For an edit: the lines of the `ignore` comments that it adds, which have no effect."""
     looks_for_nans: bool = False
     """For an edit: set `GradientTrace.hidden_nan`."""
+    drawn_iteration: int = 0
+    """For an edit: the iteration that had the fault, whose graph is the one to show."""
     varied: Varied = ()
     """See worker/sampling/variation.py."""
 

@@ -13,6 +13,8 @@ from gradblame.widget.widget import DiagnosisWidget, displayed
 
 RECORDING_BYTES = 330_000
 """Opened folds fill a recording up to this size."""
+_FIRST_FOLDS_BYTES = 60_000
+"""The original graph's folds get this much even in a recording that is already larger."""
 
 
 def record(widget: DiagnosisWidget) -> str:
@@ -38,8 +40,8 @@ def record(widget: DiagnosisWidget) -> str:
     saved.pages = [page for *_, page in drawn.values()]
     # The original's folds come first, and each edit's own graph next.
     runs = [list(zip(subjects, page.panels, strict=True)) for _, subjects, page in drawn.values()]
-    for group in (runs[0], [run[0] for run in runs[1:]]):
-        unfold_ahead(group, RECORDING_BYTES - len(to_json(saved).encode()))
+    for group, least in ((runs[0], _FIRST_FOLDS_BYTES), ([run[0] for run in runs[1:]], 0)):
+        unfold_ahead(group, max(RECORDING_BYTES - len(to_json(saved).encode()), least))
     return assets.script_safe(to_json(without_home(saved)))
 
 

@@ -13,6 +13,7 @@ from gradblame.model.fix import Candidate, Fixes
 from gradblame.model.judgement import Judgement
 from gradblame.source import Program
 from gradblame.source.cell_flow import read_cells
+from gradblame.source.cells import split_magics
 from gradblame.source.module_edits import Change, in_writing_cell, write_patches
 from gradblame.source.rerun_steps import Advice, Remedy
 from gradblame.text import count
@@ -55,6 +56,11 @@ class _Judged(NamedTuple):
     trial: TriedEdit
     modules: dict[str, Change]
     limits: Limits
+
+
+def _with_magics(new: str, old: str) -> str:
+    """Return a cell's new text. Code pasted over all of it keeps its `%%gradblame` line."""
+    return new if split_magics(new)[0] else split_magics(old)[0] + new
 
 
 class Workbench:
@@ -168,7 +174,7 @@ class Workbench:
         old = {cell.file: cell.text for cell in program.cells}
         new = {cell.file: cell.text for cell in program.with_texts(edit).cells}
         shown = (program.runs_of(file)[-1].file for file in edit if file in old)
-        cells = {file: new[file] for file in shown}
+        cells = {file: _with_magics(new[file], old[file]) for file in shown}
         modules = {
             file: (self._texts[file], text) for file, text in edit.items() if file not in old
         }

@@ -19,7 +19,7 @@ KIND = KindSpec(
     },
     raised_clause="the loss has no path to a parameter",
     silent_clause="a path is cut, so some gradient never arrives",
-    drawing=Drawing("cuts the graph", phase="cut", blame_stop="cut", outcome_phase="step"),
+    drawing=Drawing("cuts the graph", phase="cut", outcome_phase="step"),
     judging=Judging(
         keeps_checkpoints=True,
         may_lack_reference=True,

@@ -22,7 +22,7 @@ KIND = KindSpec(
     messages=("Trying to backward through the graph a second time",),
     causes={"backward": CauseSpec(), "grad": CauseSpec(lacks_a_graph=True)},
     raised_clause="backward needs a part of the graph that was already freed",
-    drawing=Drawing("frees the graph", broken_state="freed", blame_stop="freed"),
+    drawing=Drawing("frees the graph", broken_state="freed"),
     judging=Judging(reuses_values=True, masked_by=_reuses_old_graph),
     repairing=Repairing(
         families=(

@@ -6,15 +6,11 @@ from gradblame.kinds.spec import CauseSpec, Drawing, KindSpec
 _AT_OP = Drawing(
     "stops the gradient",
     phase="derivative",
-    blame_stop="gradient stops",
-    outcome_stop="not applied",
     outcome_phase="step",
 )
 _AFTER_BACKWARD = Drawing(
     "leaves a parameter as it was",
     phase="backward",
-    blame_stop="not changed",
-    outcome_stop="step",
     outcome_phase="step",
 )
 
@@ -41,8 +37,6 @@ KIND = KindSpec(
     drawing=Drawing(
         "leaves a parameter idle",
         phase="forward",
-        blame_stop="idle",
-        outcome_stop="not updated",
         outcome_phase="step",
     ),
 )

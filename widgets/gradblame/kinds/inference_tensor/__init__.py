@@ -17,8 +17,6 @@ KIND = KindSpec(
     drawing=Drawing(
         "makes an inference tensor",
         phase="forward",
-        blame_stop="made",
-        outcome_stop="refused",
         outcome_phase="forward",
         has_outcome_box=True,
     ),

@@ -83,6 +83,6 @@ KIND = KindSpec(
         "stored": CauseSpec("A list keeps a tensor of the graph."),
     },
     silent_clause="old graphs stay alive",
-    drawing=Drawing("keeps the graph alive", phase="backward", blame_stop="kept"),
+    drawing=Drawing("keeps the graph alive", phase="backward"),
     repairing=Repairing(("drop-graph",)),
 )

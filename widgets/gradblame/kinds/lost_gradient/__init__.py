@@ -146,8 +146,6 @@ KIND = KindSpec(
     drawing=Drawing(
         "clears the gradient",
         phase="backward",
-        blame_stop="cleared",
-        outcome_stop="not applied",
         outcome_phase="step",
     ),
     judging=Judging(

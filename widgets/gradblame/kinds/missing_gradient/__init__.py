@@ -10,17 +10,14 @@ NOT_A_LEAF = "can't optimize a non-leaf Tensor"
 _NO_GRADIENT = Drawing(
     "makes a tensor that gets no gradient",
     phase="forward",
-    blame_stop="made",
-    outcome_stop="gradient asked for",
     has_outcome_box=True,
 )
 _NON_LEAF_READ = replace(
     _NO_GRADIENT,
     verb="makes a tensor that is not a leaf",
-    outcome_stop=".grad read",
     outcome_phase="step",
 )
-_NON_LEAF_REFUSED = replace(_NON_LEAF_READ, outcome_stop="refused")
+_NON_LEAF_REFUSED = replace(_NON_LEAF_READ)
 
 KIND = KindSpec(
     name="missing-gradient",

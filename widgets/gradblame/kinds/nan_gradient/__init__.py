@@ -8,12 +8,10 @@ from gradblame.kinds.spec import CauseSpec, Drawing, Judging, KindSpec, Repairin
 _IN_FORWARD = Drawing(
     "makes it NaN or infinite",
     phase="forward",
-    blame_stop="not finite",
-    outcome_stop="gradient used",
     outcome_phase="step",
     quotes_labels=True,
 )
-_IN_BACKWARD = replace(_IN_FORWARD, phase="derivative", blame_stop="derivative not finite")
+_IN_BACKWARD = replace(_IN_FORWARD, phase="derivative")
 
 KIND = KindSpec(
     name="nan-gradient",

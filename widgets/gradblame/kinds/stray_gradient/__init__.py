@@ -24,8 +24,6 @@ KIND = KindSpec(
     drawing=Drawing(
         "leaves a stray gradient",
         phase="backward",
-        blame_stop="gradient added",
-        outcome_stop="applied",
         outcome_phase="step",
     ),
     judging=Judging(

@@ -22,8 +22,6 @@ KIND = KindSpec(
     drawing=Drawing(
         "makes a parameter that is never updated",
         phase="forward",
-        blame_stop="made",
-        outcome_stop="not updated",
         outcome_phase="step",
     ),
     judging=Judging(

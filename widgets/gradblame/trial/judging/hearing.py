@@ -58,6 +58,7 @@ class Hearing:
             self._policy.fault,
             new_ignores=new_ignores(before, after),
             looks_for_nans=self._policy.turns_non_finite,
+            drawn_iteration=self._policy.iteration,
         )
         self._changes_links = before.links != after.links
 

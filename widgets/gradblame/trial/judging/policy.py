@@ -37,6 +37,9 @@ class Policy:
         self.draws_weights = any(cause.draws_weights for cause in self.causes)
         graphs = control.diagnosis.graphs if control.diagnosis else ()
         drawn = [(one, None if one.graph is None else graphs[one.graph]) for one in self.findings]
+        calls = (graph.backwards[-1] for _, graph in drawn if graph and graph.backwards)
+        self.iteration = next((call.iteration for call in calls), 0)
+        """The one in which the first fault was met."""
         self.carries_a_graph = any(one.carrier for one in self.findings)
         self.carries_a_target = any(GraphAges(*pair).old_part_is_a_target for pair in drawn)
         self.may_use_old_weights = (

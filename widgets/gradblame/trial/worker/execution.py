@@ -155,6 +155,7 @@ class _Run:
         with chdir(program.cwd):  # a session names files from where it starts
             session = Session(True, of_trial=True, values=values, heeds_ignore=heeds_ignore)
             session.start()
+            session.draw_iteration(plan.drawn_iteration)
             self._session = session
             if plan.role == "control":
                 self._types = session.add_collector(TypeLog)

@@ -62,7 +62,7 @@ def _choose_focus(subject: Subject, diagram: Diagram) -> None:
     """List what to show first: the fault, what was mended or the loss, then its neighbours."""
     if not diagram.focus:
         diagram.focus = [
-            [diagram.box_of[node]] for node in subject.mended or subject.graph.roots[:1]
+            [diagram.box_of[node]] for node in subject.counterparts or subject.graph.roots[:1]
         ]
     for _ in range(2):
         near = {box for group in diagram.focus for box in group}

@@ -92,7 +92,7 @@ def _add_outcome(subject: Subject, diagram: Diagram) -> None:
     if label is None:
         return
     code = words.code_at(subject.diagnosis, label.site) or "unknown code"
-    title = Row(f"{code[:_ROW_WIDTH]}…" if code[_ROW_WIDTH + 1 :] else code, style="title")
+    title = Row(code, style="title")
     where = subject.file_prefix(label.site) + words.place(label.site)
     diagram.add(Box(OUTCOME, "outcome", [title, *_wrapped(label.text, where)], site=label.site))
     faulty = [link.head for link in diagram.links.values() if link.tail == CULPRIT]

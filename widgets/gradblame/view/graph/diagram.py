@@ -15,7 +15,7 @@ class Row:
 
     name: str
     remark: str = ""
-    style: Literal["title", "saved", "note", "stop", "number"] = "note"
+    style: Literal["title", "saved", "note", "saves", "stop", "number"] = "note"
     broken: bool = False
     slot: SavedKey | None = None
     is_code: bool = False
@@ -65,7 +65,7 @@ class Link:
 
     tail: str
     head: str
-    kind: Literal["flow", "broken", "write", "carrier", "constant"] = "flow"
+    kind: Literal["flow", "broken", "write", "carrier", "constant", "folded"] = "flow"
     label: str = ""
     slot: SavedKey | None = None
     upward: bool = False
@@ -73,7 +73,11 @@ class Link:
     table: list[list[TableEntry]] = field(default_factory=list)
     """Under the label of a broken edge: its values, and the gradients that they give.
     The first row and the first column are headings."""
+    has_values: bool = False
+    """Whether the table holds a tensor's own values from before and after a write."""
     gradients: list[GradientLabel] = field(default_factory=list)
+    folded: list[str] = field(default_factory=list)
+    """In a story: the boxes that the link stands for."""
 
     @property
     def lines(self) -> list[str]:

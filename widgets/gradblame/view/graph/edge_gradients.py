@@ -15,6 +15,7 @@ from gradblame.view.graph.subject import Subject
 
 MOST_LABELS = 4
 """On one link. More gradients than that are counted."""
+_LONGEST_NAME = 18
 
 Sent = dict[tuple[int, int], list[Numbers | None]]
 """The gradients on one link, by the node and the output that each is for."""
@@ -84,7 +85,8 @@ def _labels(subject: Subject, tensors: Sent) -> list[tuple[str, GradientLook]]:
 def _short_name(node: Node, output: int, tensors: Sent) -> str:
     if sum(source == node.id for source, _ in tensors) > 1:
         return f"output {output}"
-    return words.tensor_name(node.output).rpartition(".")[2] or words.call_name(node)
+    name = words.tensor_name(node.output).rpartition(".")[2] or words.call_name(node)
+    return words.clipped(name, _LONGEST_NAME)
 
 
 def _label(gradients: list[Numbers | None], adds: bool) -> tuple[str, GradientLook]:

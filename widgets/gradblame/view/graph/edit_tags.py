@@ -24,6 +24,8 @@ def compare(
     candidates = subjects_of(edited)
     after = max(candidates, key=lambda candidate: _likeness(before, candidate))
     others = [candidate for candidate in candidates if candidate is not after]
+    if _iteration(before) > 1 or (before.finding and before.finding.count > 1):
+        before, after = (replace(one, iteration=_iteration(one)) for one in (before, after))
     if not after.graph.nodes or (after.finding and _likeness(before, after)[0] < 0.5):
         return before, [after, *others]  # another graph altogether: nothing to compare
     pairs, edited_ops = _match(before, after)
@@ -34,10 +36,25 @@ def compare(
     if recommended and not edited.findings:
         for old in (node for node, _ in before.broken if node in pairs):
             tags[pairs[old]] = "mended"
-    return replace(before, tags=gone), [
-        replace(after, tags=tags, notes=_note_on_lost(before, gone)),
-        *others,
-    ]
+    after = replace(after, tags=tags, notes=_note_on_lost(before, gone))
+    if after.finding is None:
+        faulty = [node for node, _ in before.shown] + [mark.node for mark in before.marks[:1]]
+        after.counterparts = tuple(pairs[node] for node in faulty if node in pairs)
+        lost = (before.graph.nodes[node] for node in faulty if node not in pairs)
+        after.lost = tuple(
+            dict.fromkeys(
+                "the earlier iteration" if before.carried else words.node_title(node)
+                for node in lost
+            )
+        )
+        after.once_broken = frozenset(
+            (pairs[slot[0]], before.saved(slot).slot) for slot in before.shown if slot[0] in pairs
+        )
+    return replace(before, tags=gone), [after, *others]
+
+
+def _iteration(subject: Subject) -> int:
+    return subject.graph.backwards[-1].iteration if subject.graph.backwards else 0
 
 
 def _note_on_lost(before: Subject, gone: Collection[int]) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from gradblame.view.graph import words
 from gradblame.view.graph.culprits import CULPRIT, OUTCOME, OUTSIDER
 from gradblame.view.graph.diagram import Box, Diagram
 from gradblame.view.graph.number_text import gradient_texts, long_text
+from gradblame.view.graph.story import LOST
 from gradblame.view.graph.subject import SavedKey, Subject
 from gradblame.view.graph.value_rows import saved_numbers, worst_pair
 from gradblame.view.graph.why_saved import why_saved
@@ -53,12 +54,19 @@ class Inspector:
 
     def details_of(self, diagram: Diagram) -> dict[str, Details]:
         """Return the details by id. For an ordinary link the page shows those of its tail."""
-        details = {box.id: self._box(box) for box in diagram.boxes.values()}
-        for link in diagram.links.values():
-            if link.slot and link.kind == "broken":
-                site = self._graph.nodes[link.slot[0]].site
-                details[link.id] = Details([self._saved(link.slot)], site)
-        return details
+        return {box.id: self._box(box) for box in diagram.boxes.values()} | self._edges(diagram)
+
+    def of_story(self, story: Diagram) -> dict[str, Details]:
+        """Return the details that a story needs beside those of its whole graph."""
+        lost = Details([Section("No longer in this graph", [], " ".join(self._subject.notes))])
+        return self._edges(story) | ({LOST: lost} if LOST in story.boxes else {})
+
+    def _edges(self, diagram: Diagram) -> dict[str, Details]:
+        return {
+            link.id: Details([self._saved(link.slot)], self._graph.nodes[link.slot[0]].site)
+            for link in diagram.links.values()
+            if link.slot and link.kind == "broken"
+        }
 
     def _box(self, box: Box) -> Details:
         nodes = [self._graph.nodes[node] for node in box.nodes]

@@ -36,13 +36,18 @@ def text_pair(before: Numbers, after: Numbers) -> tuple[str, str]:
 def gradient_texts(pair: GradientPair, in_full: bool = False) -> tuple[str, str]:
     """Return the gradient from the saved values, and the one from the present values.
 
-    The second says how far off it is, since two different gradients can have the same norm.
+    The second says how far off it is. Two different gradients can have the same norm, so on the
+    graph that share stands in place of its norm.
     """
     if pair.from_now is None:
         return (long_text if in_full else short_text)(pair.from_saved), "an error"
     both = pair.from_saved, pair.from_now
     from_saved, from_now = map(long_text, both) if in_full else text_pair(*both)
-    if pair.change is not None:
+    if pair.change and not all(map(fits_graph, both)):
+        if not in_full:
+            return short_text(pair.from_saved), f"{percent(pair.change)} off"
+        from_now += f" ({percent(pair.change)} off, in length and direction together)"
+    elif pair.change is not None:
         from_now += f" ({percent(pair.change)} off)" if pair.change else " (the same)"
     return from_saved, from_now
 

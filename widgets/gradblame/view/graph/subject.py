@@ -35,6 +35,14 @@ class Subject:
     tags: Mapping[int, str] = field(default_factory=dict)
     """For nodes that an edit touched: "new", "edited", "gone" or "mended"."""
     notes: tuple[str, ...] = ()
+    counterparts: tuple[int, ...] = ()
+    """In an edit's run: the nodes that stand where the original's fault was."""
+    once_broken: frozenset[tuple[int, str]] = frozenset()
+    """The same for saved values, each as its node and its slot."""
+    lost: tuple[str, ...] = ()
+    """The titles of those that the edit has taken out of the graph."""
+    iteration: int = 0
+    """Round an edit: which call of its backward line the graph is from. 0 outside a loop."""
 
     @cached_property
     def is_warning(self) -> bool:
@@ -151,14 +159,9 @@ class Subject:
         return next((edge for edge in edges if not nodes[edge[0]].is_leaf), None)
 
     @cached_property
-    def mended(self) -> list[int]:
-        mended = [node for node, tag in self.tags.items() if tag == "mended"]
-        return sorted(mended, reverse=True)[:FAULTS_OPENED]
-
-    @cached_property
     def pins(self) -> set[int]:
         """The calls that are never folded away."""
-        nodes = [*self.graph.roots[:FAULTS_OPENED], *self.mended, *(self.carried or ())]
+        nodes = [*self.graph.roots[:FAULTS_OPENED], *self.counterparts, *(self.carried or ())]
         nodes += [mark.node for mark in self.marks[:FAULTS_OPENED]]
         for node_id, index in self.shown:
             source = self.graph.nodes[node_id].saved[index].source

@@ -19,6 +19,8 @@ def add_values(subject: Subject, diagram: Diagram) -> None:
     for link in diagram.links.values():
         if link.kind == "broken" and link.slot:
             link.table = _table(subject, diagram, link.slot)
+            numbers = saved_numbers(subject, link.slot)
+            link.has_values = bool(numbers and numbers.now and fits_graph(numbers.now))
     tabled = {link.tail for link in diagram.links.values() if link.table}
     for box in diagram.boxes.values():
         nodes = [subject.graph.nodes[node] for node in box.nodes]

@@ -18,6 +18,7 @@ _SHORT_CALLS = {
     "multi_head_attention_forward": "attention",
 }
 _SLOT_ROLES = {"self": "input", "mat1": "input", "other": "other input", "mat2": "other input"}
+_NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?")
 _COMMENT = re.compile(r"\s+#[^\"']*$")
 
 
@@ -140,9 +141,16 @@ def path_tail(path: str, limit: int) -> str:
 
 
 def clipped(text: str, limit: int) -> str:
-    """Return one printable line. It drops the middle, since both ends of a dotted name matter."""
+    """Return one printable line. It drops the middle, since both ends of a dotted name matter.
+
+    A number is kept whole or dropped whole.
+    """
     text = one_line(text)
     if len(text) <= limit:
         return text
-    head = limit // 2
-    return f"{text[:head]}…{text[head + 1 - limit :]}"
+    start = limit // 2
+    stop = len(text) + start + 1 - limit
+    for number in _NUMBER.finditer(text):
+        start = number.start() if number.start() < start < number.end() else start
+        stop = number.end() if number.start() < stop < number.end() else stop
+    return f"{text[:start]}…{text[stop:]}"

@@ -4,30 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from gradblame.view.graph.diagram import Diagram, Link
 from gradblame.view.render import graphviz_runner, metrics
+from gradblame.view.render.column import in_column
+from gradblame.view.render.metrics import MARGIN, Layout, Point
 
-Point = tuple[float, float]
-MARGIN = 14
+_EMPTY = Layout(0, 0, {}, {}, {})
 _FIRST_FAULT_WEIGHT = 2000
 """It makes the first broken edge vertical, so that both of its ends fit a narrow pane. Graphviz
 multiplies the weights within a `group` by 100, and this must be larger."""
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The size of a diagram and the positions in it, by id."""
-
-    width: float
-    height: float
-    centres: dict[str, Point]
-    curves: dict[str, list[Point]]
-    """Cubic Bézier control points, from tail to head."""
-    labels: dict[str, Point]
-    note: str = ""
 
 
 def lay_out(diagrams: Sequence[Diagram]) -> list[Layout]:
@@ -36,13 +23,14 @@ def lay_out(diagrams: Sequence[Diagram]) -> list[Layout]:
     One process lays out all of them, since starting it takes longer than a layout.
     """
     if not any(diagram.boxes for diagram in diagrams):
-        return [Layout(0, 0, {}, {}, {}) for _ in diagrams]
+        return [_EMPTY for _ in diagrams]
     try:
         sources = tuple(map(_outline, diagrams))
         output = graphviz_runner.run_graphviz(sources, "json0", graphviz_runner.TIME_LIMIT)
     except graphviz_runner.LayoutError as error:
         return [
-            _in_columns(diagram, f"{error}, so this is a simpler view.") for diagram in diagrams
+            in_column(diagram, f"{error}, so this is a simpler view.") if diagram.boxes else _EMPTY
+            for diagram in diagrams
         ]
     layouts = []
     for diagram in diagrams:
@@ -106,30 +94,3 @@ def _read(diagram: Diagram, placed: dict[str, Any]) -> Layout:
 
 def _direct(start: Point, end: Point) -> list[Point]:
     return [start, start, end, end]
-
-
-def _in_columns(diagram: Diagram, note: str) -> Layout:
-    """Lay out without Graphviz: one box to a row, with the links as arcs on the left."""
-    takers = {link.tail: link.head for link in diagram.links.values()}
-    spine = [box.id for box in diagram.boxes.values() if box.kind in ("call", "fold")]
-    rank = {box: float(index) for index, box in enumerate(spine)}
-    order = sorted(
-        diagram.boxes, key=lambda box: rank.get(box, rank.get(takers.get(box, ""), 0) - 0.5)
-    )
-    left, y, centres, rights = 70.0, float(MARGIN), {}, {}
-    for box in order:
-        width, height = metrics.box_size(diagram.boxes[box])
-        labels_in = (link for link in diagram.links.values() if link.head == box)
-        height = max([height, *(metrics.label_size(link)[1] for link in labels_in)])
-        centres[box], rights[box] = (left + width / 2, y + height / 2), left + width
-        y += height + 16
-    curves, labels = {}, {}
-    for link in diagram.links.values():
-        start, end = centres[link.tail][1], centres[link.head][1]
-        bulge = left - min(20 + abs(end - start) / 5, left)
-        curves[link.id] = [(left, start), (bulge, start), (bulge, end), (left, end)]
-        if link.lines:
-            width, _ = metrics.label_size(link)
-            labels[link.id] = (rights[link.head] + 8 + width / 2, end)
-            rights[link.head] += 8 + width
-    return Layout(max(rights.values(), default=0) + MARGIN, y, centres, curves, labels, note)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from unicodedata import east_asian_width
 
 from gradblame.view.graph.diagram import Box, GradientLabel, Link, Row
 from gradblame.view.graph.words import clipped, path_tail
 
+Point = tuple[float, float]
+
+MARGIN = 14
 PADDING = 9
 ROW_HEIGHT = 17
 LABEL_HEIGHT = 20
 TABLE_ROW_HEIGHT = 15
-PILL_HEIGHT = 16
+PILL_HEIGHT = 17
 GLYPH = 14
 """Room for the ✕ before a broken row, or the + before a fold's title."""
 _GAP = 12
@@ -21,11 +25,30 @@ _PATH_LIMIT = 22
 _LABEL_LIMIT = 44
 
 
+@dataclass(frozen=True)
+class Layout:
+    """The size of a diagram and the positions in it, by id."""
+
+    width: float
+    height: float
+    centres: dict[str, Point]
+    curves: dict[str, list[Point]]
+    """Cubic Bézier control points, from tail to head."""
+    labels: dict[str, Point]
+    note: str = ""
+    box_width: float = 0
+    """A box that needs less is widened to this."""
+
+    def size_of(self, box: Box) -> Point:
+        width, height = box_size(box)
+        return max(width, self.box_width), height
+
+
 def code_width(text: str, size: float = 12) -> float:
     return size * sum(1.0 if east_asian_width(char) in "WF" else 0.61 for char in text)
 
 
-def prose_width(text: str, size: float = 11.5) -> float:
+def prose_width(text: str, size: float = 12) -> float:
     """Return a little more than the width in Arial. graph.css scales other fonts to it."""
     wide = sum(east_asian_width(char) in "WF" for char in text)
     narrow = sum(char in " .,:·[]iljtfr1" for char in text)
@@ -51,7 +74,8 @@ def is_code(row: Row) -> bool:
 
 
 def indent(box: Box, row: Row) -> int:
-    has_glyph = row.broken or row.style == "stop" or (box.kind == "fold" and row.style == "title")
+    is_fold = box.kind == "fold" and row.style == "title"
+    has_glyph = row.broken or row.style in ("saves", "stop") or is_fold
     return GLYPH if has_glyph else 0
 
 
@@ -66,8 +90,8 @@ def box_size(box: Box) -> tuple[float, float]:
     return round(max(widths) + 2 * (PADDING + point)), len(box.rows) * ROW_HEIGHT + 10
 
 
-def label_width(text: str) -> int:
-    return round(prose_width(label_of(text), 12.5) + GLYPH + 16)
+def label_indent(link: Link) -> int:
+    return 7 + GLYPH * (link.kind == "broken")
 
 
 def column_widths(link: Link) -> list[float]:
@@ -83,11 +107,12 @@ def table_size(link: Link) -> tuple[int, int]:
     if not link.label:
         return 0, 0
     height = LABEL_HEIGHT + TABLE_ROW_HEIGHT * len(link.table) + (3 if link.table else 0)
-    return round(max(label_width(link.label), sum(column_widths(link)) + 8)), height
+    title = prose_width(label_of(link.label), 12.5) + label_indent(link) + 10
+    return round(max(title, sum(column_widths(link)) + 8)), height
 
 
 def pill_width(gradient: GradientLabel) -> int:
-    return round(prose_width(label_of(gradient.text), 11) + GLYPH + 14)
+    return round(prose_width(gradient.text) + GLYPH + 14)
 
 
 def label_size(link: Link) -> tuple[int, int]:

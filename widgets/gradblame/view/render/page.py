@@ -15,10 +15,12 @@ from gradblame.view.graph import words
 from gradblame.view.graph.builder import build_diagram
 from gradblame.view.graph.diagram import Diagram
 from gradblame.view.graph.inspector import Details, Inspector
+from gradblame.view.graph.story import story_of
 from gradblame.view.graph.subject import Subject
-from gradblame.view.render.layout import Point, lay_out
+from gradblame.view.render.column import in_column
+from gradblame.view.render.layout import lay_out
 from gradblame.view.render.legend import legend_of
-from gradblame.view.render.metrics import box_size, label_size
+from gradblame.view.render.metrics import Layout, Point, label_size
 from gradblame.view.render.parameter_sheet import ParameterSheet, sheet_of
 from gradblame.view.render.shown_edit import heading_of
 from gradblame.view.render.svg import diagram_svg
@@ -28,8 +30,8 @@ from gradblame.view.timeline.replay import timeline_of
 _MOST_NAMES = 4000
 
 
-class View(Struct):
-    """One graph, folded one way."""
+class Picture(Struct):
+    """A diagram that has been laid out."""
 
     svg: str
     size: tuple[float, float]
@@ -37,8 +39,18 @@ class View(Struct):
     """Each box's left, top, right and bottom."""
     labels: dict[str, tuple[int, int, int, int]]
     """The same for each link's label."""
-    folds: list[str]
     focus: list[list[str]]
+    folded: dict[str, list[str]]
+    """For a link of a story: the boxes of the whole graph that it stands for."""
+
+
+class View(Struct):
+    """One graph, folded one way."""
+
+    whole: Picture
+    story: Picture | None
+    """It opens on this, if no fold has been opened."""
+    folds: list[str]
     legend: list[tuple[str, str]]
     timeline: Timeline
     details: dict[str, Details]
@@ -56,6 +68,8 @@ class Panel(Struct):
     badge: str
     title: str
     tab: str
+    iteration: int
+    """See `Subject.iteration`."""
     labels: tuple[Label, ...]
     notes: tuple[str, ...]
     error: str
@@ -97,28 +111,41 @@ def draw(requests: Sequence[Request]) -> list[View]:
     """Return a view for each request. One Graphviz process lays all of them out."""
     diagrams = [build_diagram(*request) for request in requests]
     return [
-        View(
-            diagram_svg(diagram, layout),
-            (layout.width, layout.height),
-            {key: _area(layout.centres[key], box_size(box)) for key, box in diagram.boxes.items()},
-            {
-                key: _area(centre, label_size(diagram.links[key]))
-                for key, centre in layout.labels.items()
-            },
-            [box.id for box in diagram.boxes.values() if box.kind == "fold"],
-            diagram.focus,
-            legend_of(diagram),
-            timeline_of(subject, diagram),
-            Inspector(subject).details_of(diagram),
-            _spans(diagram),
-            list(opened),
-            list(revealed),
-            layout.note,
-        )
-        for (subject, opened, revealed), diagram, layout in zip(
-            requests, diagrams, lay_out(diagrams), strict=True
-        )
+        _view(request, diagram, layout)
+        for request, diagram, layout in zip(requests, diagrams, lay_out(diagrams), strict=True)
     ]
+
+
+def _view(request: Request, diagram: Diagram, layout: Layout) -> View:
+    subject, opened, revealed = request
+    story = None if opened or revealed else story_of(subject, diagram)
+    inspector = Inspector(subject)
+    return View(
+        _picture(diagram, layout),
+        _picture(story, in_column(story)) if story else None,
+        [box.id for box in diagram.boxes.values() if box.kind == "fold"],
+        legend_of(diagram),
+        timeline_of(subject, diagram),
+        inspector.details_of(diagram) | (inspector.of_story(story) if story else {}),
+        _spans(diagram),
+        list(opened),
+        list(revealed),
+        layout.note,
+    )
+
+
+def _picture(diagram: Diagram, layout: Layout) -> Picture:
+    return Picture(
+        diagram_svg(diagram, layout),
+        (layout.width, layout.height),
+        {
+            key: _area(layout.centres[key], layout.size_of(box))
+            for key, box in diagram.boxes.items()
+        },
+        {key: _area(at, label_size(diagram.links[key])) for key, at in layout.labels.items()},
+        diagram.focus,
+        {link.id: link.folded for link in diagram.links.values() if link.folded},
+    )
 
 
 def to_json(data: object) -> str:
@@ -133,11 +160,24 @@ def _panel(subject: Subject, verdict: Verdict | None, view: View) -> Panel:
         code = words.clipped(words.code_at(subject.diagnosis, call), 36)
         tab = f"{code}, {words.place(call)}" if code else "graph"
         labels = (Label("needed", call, "backward starts here"),) if call else ()
-        return Panel(False, badge, title, tab, labels, subject.notes, "", names, view)
+        return Panel(
+            False, badge, title, tab, subject.iteration, labels, subject.notes, "", names, view
+        )
     tab = f"{'warning: ' * subject.is_warning}{finding.kind}, {words.place(finding.blame)}"
     often = [f"It happened {times(finding.count)}."] if finding.count > 1 else []
     notes = (*finding.notes, *often, *subject.notes)
-    return Panel(True, badge, title, tab, finding.labels, notes, finding.error, names, view)
+    return Panel(
+        True,
+        badge,
+        title,
+        tab,
+        subject.iteration,
+        finding.labels,
+        notes,
+        finding.error,
+        names,
+        view,
+    )
 
 
 def _area(centre: Point, size: Point) -> tuple[int, int, int, int]:

@@ -12,8 +12,9 @@ from gradblame.text import count, one_line
 from gradblame.view.graph.builder import build_diagram
 from gradblame.view.graph.subject import Subject, headline, subjects_of
 from gradblame.view.render import assets, graphviz_runner, metrics, svg
-from gradblame.view.render.layout import MARGIN, lay_out
+from gradblame.view.render.layout import lay_out
 from gradblame.view.render.legend import SWATCH, legend_of
+from gradblame.view.render.metrics import MARGIN
 from gradblame.view.render.page import Request
 from gradblame.view.render.shown_edit import ShownEdit, heading_of
 

@@ -54,7 +54,7 @@ def unfold_ahead(panels: Iterable[tuple[Subject, Panel]], room: int) -> None:
                 ):
                     continue
                 if expected < room and nodes >= len(subject.graph.nodes):
-                    expected += 2 * len(view.svg)
+                    expected += 2 * len(view.whole.svg)
                     nodes -= len(subject.graph.nodes)
                     wanted.append((subject, panel, [*view.opened, fold]))
         views = draw([(subject, opened, ()) for subject, _, opened in wanted])

@@ -17,7 +17,7 @@ from gradblame.view.graph.diagram import (
     slot_id,
 )
 from gradblame.view.render import metrics
-from gradblame.view.render.layout import Layout, Point
+from gradblame.view.render.metrics import Layout, Point
 
 _ARROW = 7
 _GRADIENT_SIGNS: dict[GradientLook, str] = {
@@ -34,7 +34,7 @@ def diagram_svg(diagram: Diagram, layout: Layout) -> str:
     faults_last = sorted(diagram.links.values(), key=lambda link: link.kind != "flow")
     in_reading_order = sorted(diagram.boxes.values(), key=lambda box: layout.centres[box.id][::-1])
     links = [_link(diagram, link, layout) for link in faults_last]
-    return "".join([*links, *(_box(box, layout.centres[box.id]) for box in in_reading_order)])
+    return "".join([*links, *(_box(box, layout) for box in in_reading_order)])
 
 
 def text(content: str, x: float, y: float, style: str, attributes: str = "") -> str:
@@ -68,8 +68,8 @@ def pill(look: GradientLook, width: float) -> str:
     )
 
 
-def _box(box: Box, centre: Point) -> str:
-    width, height = metrics.box_size(box)
+def _box(box: Box, layout: Layout) -> str:
+    centre, (width, height) = layout.centres[box.id], layout.size_of(box)
     rows = [_row(box, row, index, width) for index, row in enumerate(box.rows)]
     spoken = "; ".join(f"{row.name} {row.remark}".strip() for row in box.rows)
     state = [("broken", box.broken), ("folded", box.kind == "fold"), (box.tag, box.tag)]
@@ -88,6 +88,8 @@ def _row(box: Box, row: Row, index: int, width: float) -> str:
     glyph = ""
     if row.broken:
         glyph = cross(left, y - 4)
+    elif row.style == "saves":
+        glyph = f'<circle cx="{left + 4}" cy="{y - 4}" r="4"/>'
     elif row.style == "stop":
         glyph = f'<path class="gb-halt" d="M{left + 4} {y - 9}l5 5l-5 5l-5 -5z"/>'
     elif metrics.indent(box, row):
@@ -102,10 +104,10 @@ def _row(box: Box, row: Row, index: int, width: float) -> str:
 def _tag(tag: str) -> str:
     if not tag:
         return ""
-    width = metrics.prose_width(tag, 11) + 14
+    width = metrics.prose_width(tag) + 14
     return (
         f'<g class="gb-tag gb-tag-{tag}" transform="translate(-6 -10)">'
-        f'<rect width="{width:.1f}" height="15" rx="7"/>{text(tag, width / 2, 11, "")}</g>'
+        f'<rect width="{width:.1f}" height="15" rx="7"/>{text(tag, width / 2, 11.5, "")}</g>'
     )
 
 
@@ -135,7 +137,7 @@ def _link(diagram: Diagram, link: Link, layout: Layout) -> str:
 def _beside(link: Link, centre: Point) -> str:
     """Return a link's label and its gradients, one under the other."""
     width, height = metrics.label_size(link)
-    left, top = centre[0] - width / 2 + 4, centre[1] - height / 2
+    left, top = centre[0] - width / 2 + 2, centre[1] - height / 2
     parts = [_label(link, left, top)] if link.label else []
     top += metrics.table_size(link)[1]
     for index, gradient in enumerate(link.gradients):
@@ -152,7 +154,7 @@ def _label(link: Link, left: float, top: float) -> str:
         for x, entry in zip(lefts, row, strict=False)
         if entry.text
     ]
-    title = text(metrics.label_of(link.label), 6 + metrics.GLYPH, 14.5, "gb-remark")
+    title = text(metrics.label_of(link.label), metrics.label_indent(link), 14.5, "gb-remark")
     return (
         f'<g class="gb-label" transform="translate({left:.1f} {top:.1f})">'
         f'<rect width="{width - 4}" height="{height}" rx="4"/>'
@@ -165,7 +167,7 @@ def _gradient(gradient: GradientLabel, left: float, top: float) -> str:
     return (
         f'<g class="gb-gradient gb-grad-{gradient.look}"{_when(gradient.when)} '
         f'transform="translate({left:.1f} {top + 0.5:.1f})">'
-        f"{shape}{text(metrics.label_of(gradient.text), metrics.GLYPH + 2, 11.3, '')}</g>"
+        f"{shape}{text(gradient.text, metrics.GLYPH + 2, 12, '')}</g>"
     )
 
 

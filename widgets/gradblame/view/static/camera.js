@@ -23,7 +23,7 @@ export class Camera {
 
   /**
    * @param {HTMLElement} pane
-   * @param {(at: Placement, isCut: (box: Area) => boolean) => void} onMove
+   * @param {(at: Placement) => void} onMove
    */
   constructor(pane, onMove) {
     this.#pane = pane;
@@ -66,9 +66,7 @@ export class Camera {
     this.#follow(() => {
       if (visibility(area, this.#at, this.#size) === "inside") return this.#at;
       const scale = Math.min(this.#at.scale, scaleToFit(area, this.#size));
-      return clearOfBoxes(this.#drawing, area, this.#size, [
-        centred(this.#drawing, area, this.#size, scale),
-      ]);
+      return clearOfBoxes(this.#drawing, area, this.#size, scale);
     });
   }
 
@@ -116,6 +114,6 @@ export class Camera {
     this.#pane.dataset.more = Object.entries(beyond)
       .flatMap(([side, more]) => (more ? side : []))
       .join(" ");
-    this.#onMove(at, (box) => Boolean(aim) && visibility(box, at, pane) !== "inside");
+    this.#onMove(at);
   }
 }

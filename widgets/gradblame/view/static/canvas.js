@@ -1,4 +1,4 @@
-// The graph: draws a view, marks boxes, and shows it as it was at a moment of the run.
+// The graph: draws a picture, marks boxes, and shows it as it was at a moment of the run.
 /** @import { RunSoFar } from "./timeline.js" */
 import { Camera } from "./camera.js";
 import { all, clamp, fill, h, keys, svgOf } from "./dom.js";
@@ -47,38 +47,30 @@ export class Canvas {
         "=": () => this.camera.zoom(1.25),
         "-": () => this.camera.zoom(0.8),
         0: () => this.camera.fit(),
-        f: () => this.openOn(),
       }),
     });
     /** @type {Camera} */
-    this.camera = new Camera(this.element, ({ x, y, scale }, isCut) => {
+    this.camera = new Camera(this.element, ({ x, y, scale }) => {
       all(this.element, "svg > g")[0]?.setAttribute(
         "transform",
         `translate(${x} ${y}) scale(${scale})`,
       );
-      const cut = new Set([...this.#areas].flatMap(([id, area]) => (isCut(area) ? id : [])));
-      for (const [id, part] of this.#parts) {
-        part.classList.toggle("is-cut", cut.has(id));
-        part.classList.toggle(
-          "is-adrift",
-          id.includes(">") && id.split(">").every((end) => cut.has(end)),
-        );
-      }
     });
   }
 
   /**
-   * @param {py.View} view
+   * @param {py.Picture} picture
+   * @param {py.Moment[]} moments
    * @param {string[][]} [onto] the boxes to open on, instead of the fault
    */
-  draw(view, onto) {
+  draw(picture, moments, onto) {
     const hadFocus = this.element.contains(document.activeElement);
-    const svg = svgOf(`<g>${view.svg}</g>`, "100%", "100%");
-    this.#size = { width: view.size[0], height: view.size[1] };
-    this.#focus = view.focus;
-    this.#timed = new Set(view.timeline.moments.flatMap((moment) => moment.active ?? []));
+    const svg = svgOf(`<g>${picture.svg}</g>`, "100%", "100%");
+    this.#size = { width: picture.size[0], height: picture.size[1] };
+    this.#focus = picture.focus;
+    this.#timed = new Set(moments.flatMap((moment) => moment.active ?? []));
     this.#parts = new Map(all(svg, "[data-id]").map((part) => [part.dataset.id ?? "", part]));
-    const areas = Object.entries({ ...view.areas, ...view.labels });
+    const areas = Object.entries({ ...picture.areas, ...picture.labels });
     this.#areas = new Map(areas.map(([id, area]) => [id, coveredBy(this.#parts.get(id), area)]));
     this.#finals = all(svg, ".gb-box, .gb-link, .gb-row").map((part) => {
       const remark = part.dataset.slot ? part.querySelector(".gb-remark") : null;
@@ -90,7 +82,7 @@ export class Canvas {
       };
     });
     for (const part of all(svg, "[role=button]")) part.tabIndex = -1;
-    fill(this.element, view.svg ? svg : h("p.gb-empty", {}, "There is no graph to draw."));
+    fill(this.element, picture.svg ? svg : h("p.gb-empty", {}, "There is no graph to draw."));
     delete this.element.dataset.more;
     this.openOn(onto);
     if (hadFocus) this.element.focus({ preventScroll: true });

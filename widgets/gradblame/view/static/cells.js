@@ -6,7 +6,13 @@
  * @property {string} file
  * @property {string[]} known the texts that the cell may have now; any other is the learner's work
  * @property {string} text
+ * @property {string} [before] the code to which Restore the cell then goes back
  */
+
+/** @typedef {{before: string, after: string}} Fix What Use this has replaced, and with what. */
+
+/** A cell's `Fix` is in its metadata, so it is saved with the notebook and outlives any edit. */
+const METADATA = "gradblame_fix";
 
 export class Cells {
   /** @type {any} JupyterLab's `NotebookPanel` */
@@ -46,28 +52,53 @@ export class Cells {
   }
 
   /**
+   * Returns the fixes that Use this once put into these cells, unless they have been undone.
+   * @type {(texts: Texts) => Record<string, Fix>}
+   */
+  fixesIn(texts) {
+    const fixes = Object.entries(texts).flatMap(([file, text]) => {
+      const fix = this.#holding(file, [text])[0]?.model.getMetadata(METADATA);
+      return typeof fix?.before === "string" && fix.before.trim() !== text.trim()
+        ? [[file, fix]]
+        : [];
+    });
+    return Object.fromEntries(fixes);
+  }
+
+  /** Whether Shift+Enter has just run the widget's cell, and so has scrolled on to the next one. */
+  get hasJustRun() {
+    const { widgets, activeCellIndex } = this.#panel.content;
+    return widgets[activeCellIndex - 1] === this.#own;
+  }
+
+  /**
    * Changes every cell or none. Returns why it could not, or "". `files` writes the rest of the
    * edit, once it is known that the cells can take theirs.
    * @type {(changes: CellChange[], files: () => Promise<unknown>) => Promise<string>}
    */
   async replace(changes, files) {
     const targets = [];
-    for (const { file, known, text } of changes) {
+    for (const { file, known, text, before } of changes) {
       const [cell, another] = this.#holding(file, [...known, text]);
       if (!cell) return `The text of ${file} has changed since it ran.`;
       if (another) return `Several cells have the text of ${file}.`;
       if (cell.model.getMetadata("editable") === false) return `${file} is read-only.`;
-      targets.push({ cell, text: text.trimEnd() });
+      targets.push({ cell, text: text.trimEnd(), before });
     }
     await files();
-    for (const { cell, text } of targets)
+    for (const { cell, text, before } of targets) {
       if (sourceOf(cell) !== text) cell.model.sharedModel.setSource(text);
+      if (before) cell.model.setMetadata(METADATA, { before, after: text });
+      else cell.model.deleteMetadata(METADATA);
+    }
     // Shift+Enter then runs the first of them.
     const { content } = this.#panel;
     const first = Math.min(...targets.map(({ cell }) => content.widgets.indexOf(cell)));
     if (targets.length) {
+      const full = /** @type {HTMLElement | null} */ (document.querySelector(".gb[popover]"));
       content.activeCellIndex = first;
-      content.widgets[first].node.focus({ preventScroll: true });
+      // A full window hides the notebook, so the keys must stay in the widget.
+      (full ?? content.widgets[first].node).focus({ preventScroll: true });
     }
     return "";
   }

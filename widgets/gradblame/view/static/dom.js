@@ -132,5 +132,13 @@ export function scrollWithin(pane, first, last = first, margin = 4) {
   pane.scrollTop += clamp(0, least, first.getBoundingClientRect().top - top - margin);
 }
 
+/**
+ * Scrolls the page to the headline, the edits and the verdict. A narrow frame goes on below them.
+ * @param {Element} root
+ */
+export function bringIntoView(root) {
+  for (const part of all(root, ".gb-header, .gb-side")) part.scrollIntoView({ block: "nearest" });
+}
+
 /** @type {(value: number, low: number, high: number) => number} */
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);

@@ -6,17 +6,16 @@
 /** @import { RunSoFar } from "./timeline.js" */
 import { Canvas } from "./canvas.js";
 import { gradientChart } from "./chart.js";
-import { button, changeDetector, fill, h, showIf } from "./dom.js";
+import { aria, button, changeDetector, fill, h, showIf } from "./dom.js";
 import { Drawer } from "./drawer.js";
 import { GraphSearch } from "./graph-search.js";
 import { Inspector } from "./inspector.js";
 import { messageOf, WAITING } from "./kernel.js";
-import { Lanes } from "./lanes.js";
 import { LimitsForm } from "./limits.js";
 import { ParameterTable } from "./parameters.js";
 import { Timeline } from "./timeline.js";
 
-const OFFLINE = "This page was saved without that part. In Jupyter, the report opens every fold.";
+const OFFLINE = "This page does not hold the inside of that fold. In Jupyter, every fold opens.";
 
 export class Explorer {
   #store;
@@ -25,21 +24,27 @@ export class Explorer {
   #limits;
   /** @type {py.View[]} The open one is last. "Fold back" returns to the one before it. */
   #views = [];
+  /** Whether the learner has asked for the whole graph in place of its story. */
+  #wantsWhole = false;
+  /** @type {py.Picture | undefined} */
+  #picture;
   #panelChanged = changeDetector();
   #cardChanged = changeDetector();
   #pageChanged = changeDetector();
   #canvas = new Canvas((id, activated) => this.#pick(id, activated));
   #inspector = new Inspector();
-  #lanes = new Lanes((moment) => this.timeline.go(moment));
   #parameters = new ParameterTable((row) => this.#goTo(row));
   #chart = h("div.gb-chart");
   #notice = h("p.gb-notice", { role: "status" });
-  #foldBack = button("Fold back", () => this.foldBack(), { class: "gb-fold-back" });
-  #toFault = button("", () => this.#canvas.openOn(), {
-    title: "Back to where the graph opened ( f )",
+  #foldBack = button("Fold back", () => this.foldBack());
+  #toFault = button("", () => this.toFault(), { title: "Back to how the graph opened ( f )" });
+  #whole = button("Whole graph", () => this.showWhole(!this.#isWhole), {
+    title: "Every operation, with what it saved",
   });
+  #zoomTools = h("div.gb-tools.gb-zoom.gb-quiet");
+  #gradients;
   search = new GraphSearch((node) => this.#find(node));
-  timeline = new Timeline((run, moment, index) => this.#showMoment(run, moment, index));
+  timeline = new Timeline((run, moment) => this.#showMoment(run, moment));
 
   /**
    * @param {Store} store
@@ -53,7 +58,6 @@ export class Explorer {
     this.#code = code;
     const sheets = {
       Details: this.#inspector.element,
-      Lanes: this.#lanes.element,
       Parameters: this.#parameters.element,
       Gradients: this.#chart,
     };
@@ -62,15 +66,19 @@ export class Explorer {
       runAgain?.();
     });
     this.drawer = new Drawer({ ...sheets, Limits: this.#limits.element });
-    const names = Object.keys(sheets)
-      .filter((name) => name !== "Gradients" || runAgain || Object.keys(store.state.trials).length)
-      .filter((name) => name !== "Parameters" || store.screen.page.parameters.rows.length);
-    const { camera } = this.#canvas;
+    this.#gradients = this.drawer.buttonFor("Gradients");
     const tools = h(
       "div.gb-tools.gb-quiet",
       {},
-      names.map((name) => this.drawer.buttonFor(name)),
+      this.#whole,
+      this.drawer.buttonFor("Details"),
+      store.screen.page.parameters.rows.length && this.drawer.buttonFor("Parameters"),
+      this.#gradients,
+    );
+    const { camera } = this.#canvas;
+    this.#zoomTools.append(
       this.search.element,
+      this.#foldBack,
       this.#toFault,
       button("Fit", () => camera.fit(), { title: "Show the whole graph ( 0 )" }),
       button("−", () => camera.zoom(0.8), { "aria-label": "Zoom out" }),
@@ -79,7 +87,7 @@ export class Explorer {
     const { caption, element: slider } = this.timeline;
     const parts = [
       this.#notice,
-      this.#foldBack,
+      this.#zoomTools,
       this.#canvas.element,
       caption,
       slider,
@@ -93,10 +101,29 @@ export class Explorer {
     return this.#views[this.#views.length - 1];
   }
 
+  get #isWhole() {
+    return this.#picture === this.view.whole;
+  }
+
+  /** @param {boolean} whole */
+  showWhole(whole) {
+    if (!whole) return this.toFault();
+    this.#wantsWhole = true;
+    this.#drawPicture();
+  }
+
+  /** Goes back to how the graph opened: the story, at the end of the run. */
+  toFault() {
+    this.#wantsWhole = false;
+    this.#views.length = 1;
+    this.#drawView();
+  }
+
   /** @type {(state: State, screen: Screen) => void} */
   draw(_, { page, panel, trial }) {
     if (this.#pageChanged(page)) this.#parameters.show(page.parameters);
     if (this.#cardChanged(trial)) fill(this.#chart, gradientChart(trial?.card));
+    showIf(this.#gradients, trial || this.drawer.shown === "Gradients");
     if (!this.#panelChanged(panel)) return;
     this.#views = [panel.view];
     this.#toFault.textContent = panel.has_finding ? "Fault" : "Centre";
@@ -106,10 +133,11 @@ export class Explorer {
 
   /** @type {(file: string, line: number) => void} */
   pickLine(file, line) {
-    const ids = Object.keys(this.view.areas).filter((id) =>
+    const ids = Object.keys(this.view.whole.areas).filter((id) =>
       this.#details(id).lines?.some((one) => one[0] === file && one[1] === line),
     );
-    const main = this.view.focus[0]?.find((id) => ids.includes(id)) ?? ids[ids.length - 1];
+    const first = this.#picture?.focus.flat().find((id) => ids.includes(id));
+    const main = first ?? ids[ids.length - 1];
     this.#inspector.show(this.#details(main).sections);
     this.#canvas.mark(ids);
     this.#canvas.reveal([main]);
@@ -119,7 +147,7 @@ export class Explorer {
   foldBack() {
     const open = this.#views.length > 1 && this.#views.pop();
     if (!open) return;
-    const closed = this.view.folds.filter((id) => !open.areas[id]);
+    const closed = this.view.folds.filter((id) => !open.whole.areas[id]);
     this.#drawView(closed.length ? [closed.slice(0, 1)] : undefined);
   }
 
@@ -140,14 +168,33 @@ export class Explorer {
   /** @param {string[][]} [onto] */
   #drawView(onto) {
     const { view } = this;
-    const { page, panel } = this.#store.screen;
+    const { page, panel, trial } = this.#store.screen;
     this.timeline.show(view.timeline.moments);
-    this.#lanes.show(view.timeline);
-    this.#inspector.showOverview(page, panel, view);
+    // Until there is a verdict, the notes stand in its box.
+    this.#inspector.showOverview(panel, view, trial ? [...panel.notes, ...page.notes] : []);
     this.#notice.textContent = view.note;
     showIf(this.#foldBack, this.#views.length > 1);
-    this.#canvas.draw(view, onto);
-    this.#code.link(Object.keys(view.areas).flatMap((id) => this.#details(id).lines ?? []));
+    this.#picture = undefined;
+    this.#drawPicture(onto);
+    this.#code.link(Object.keys(view.whole.areas).flatMap((id) => this.#details(id).lines ?? []));
+  }
+
+  /**
+   * Draws the story, unless the learner has asked for more or the slider is replaying the run.
+   * @param {string[][]} [onto] boxes of the whole graph to open on
+   */
+  #drawPicture(onto) {
+    const { story, whole, timeline } = this.view;
+    this.#wantsWhole ||= Boolean(onto);
+    const picture = (!this.#wantsWhole && !this.timeline.isReplaying && story) || whole;
+    if (picture === this.#picture) return;
+    this.#picture = picture;
+    showIf(this.#whole, this.#views[0].story);
+    aria(this.#whole, "pressed", this.#isWhole);
+    showIf(this.#zoomTools, this.#isWhole);
+    this.element.style.setProperty("--story-height", `${story?.size[1] ?? 0}px`);
+    this.element.dataset.shows = this.#isWhole ? "whole" : "story";
+    this.#canvas.draw(picture, timeline.moments, onto);
   }
 
   /** @param {string} id */
@@ -158,6 +205,8 @@ export class Explorer {
   /** @type {(id: string, activated: boolean) => void} */
   #pick(id, activated) {
     if (activated && this.view.folds.includes(id)) return void this.#unfold(id);
+    const folded = this.#picture?.folded[id];
+    if (folded) return void (activated && this.#drawPicture(folded.map((box) => [box])));
     const details = this.#details(id) ?? this.#details(id.split(">")[0]);
     this.#inspector.show(details.sections);
     this.drawer.open("Details");
@@ -166,11 +215,11 @@ export class Explorer {
     this.#code.mark(details.site);
   }
 
-  /** @type {(run: RunSoFar | null, moment: py.Moment | null, index: number) => void} */
-  #showMoment(run, moment, index) {
+  /** @type {(run: RunSoFar | null, moment: py.Moment | null) => void} */
+  #showMoment(run, moment) {
+    this.#drawPicture();
     this.#canvas.showMoment(run);
     this.#canvas.mark([]);
-    this.#lanes.mark(index);
     this.#code.mark(moment?.site);
     if (moment) this.#canvas.reveal(moment.active?.slice(0, 1) ?? []);
     else this.#canvas.openOn();
@@ -184,8 +233,8 @@ export class Explorer {
       : this.#store.screen.panel.unfolded[fold];
     if (!this.#kernel && !view) this.#notice.textContent = OFFLINE;
     if (!view || this.view !== old) return;
-    const fresh = Object.keys(view.areas).filter((id) => !old.areas[id]);
-    fresh.sort((one, other) => view.areas[one][1] - view.areas[other][1]);
+    const fresh = Object.keys(view.whole.areas).filter((id) => !old.whole.areas[id]);
+    fresh.sort((one, other) => view.whole.areas[one][1] - view.whole.areas[other][1]);
     this.#views.push(view);
     this.#drawView(fresh.map((id) => [id]));
   }
@@ -194,7 +243,7 @@ export class Explorer {
   async #goTo({ panel, node, site }) {
     if (panel !== null) this.#store.openPanel(panel);
     if (node !== null) this.#canvas.mark([(await this.#uncover(node)) ?? ""]);
-    else if (panel !== null) this.#canvas.openOn();
+    else if (panel !== null) this.toFault();
     this.#code.mark(site);
   }
 

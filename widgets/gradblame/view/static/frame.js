@@ -43,23 +43,36 @@ export class Frame {
     /** @type {Explorer} */
     const explorer = new Explorer(store, kernel, code, bench && (() => bench.runAgain()));
     const header = new Header(store, kernel, this.root, () => explorer.view);
-    const verdict = new VerdictBox(bench, Boolean(offer?.edits.length));
-    const side = h("div.gb-side", {}, code.element, (bench ?? recorded)?.element, verdict.element);
+    const verdict = new VerdictBox(bench, offer);
+    const side = h("div.gb-side", {}, (bench ?? recorded)?.element, code.element, verdict.element);
     this.root.append(header.element, explorer.element, side);
 
     const shortcut = keys({
       ",": () => explorer.timeline.step(-1),
       ".": () => explorer.timeline.step(1),
-      "/": () => explorer.search.input.focus(),
+      "/": () => {
+        explorer.showWhole(true);
+        explorer.search.input.focus();
+      },
+      f: () => explorer.toFault(),
       Backspace: () => explorer.foldBack(),
       Escape: () => explorer.closeDrawer() || header.fillWindow(false),
     });
     this.root.addEventListener("keydown", (event) => {
+      if (event.key === "s" && (event.ctrlKey || event.metaKey)) return this.#passOn(event);
       const target = /** @type {Element} */ (event.target);
       if (!target.matches("textarea, select, input:not([type=range])")) shortcut(event);
     });
     this.#store = store;
     this.#parts = [header, bench, recorded, verdict, code, explorer];
+  }
+
+  /**
+   * Repeats a key outside the frame, where the notebook's own shortcuts are on.
+   * @param {KeyboardEvent} event
+   */
+  #passOn(event) {
+    if (!this.element.dispatchEvent(new KeyboardEvent("keydown", event))) event.preventDefault();
   }
 
   start() {

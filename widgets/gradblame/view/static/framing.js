@@ -1,11 +1,9 @@
-// Chooses a camera position that shows an area of a drawing and cuts through none of its boxes.
+// Chooses a camera position that shows an area of a drawing and cuts through few of its boxes.
 import { clamp } from "./dom.js";
 
 const MARGIN = 6;
-const READABLE = 0.8;
-const SMALLEST = 0.72;
-/** The fault itself is shown whole even if that takes a smaller scale. */
-const SMALLEST_FOR_FAULT = 0.62;
+/** All text in a drawing is 12 px, so at this scale it is 11 px. */
+const READABLE = 0.92;
 
 /** @typedef {Point & {scale: number}} Placement A drawing's offset in its pane, and its scale. */
 /** @typedef {{width: number, height: number}} Size */
@@ -52,25 +50,16 @@ export function visibility(box, { x, y, scale }, { width, height }) {
  */
 export function opening(drawing, groups, pane, largest) {
   const whole = wholeOf(drawing.size);
-  if (scaleToFit(whole, pane) >= SMALLEST) {
+  if (scaleToFit(whole, pane) >= READABLE) {
     return centred(drawing, whole, pane, Math.min(scaleToFit(whole, pane), largest));
   }
   const [first = drawing.boxes.slice(0, 1), ...others] = groups;
   // In a very small pane, even the first group may not fit.
   let area = first[0] ?? whole;
-  for (const [least, more] of [
-    ...first.map((box) => /** @type {const} */ ([SMALLEST_FOR_FAULT, [box]])),
-    ...others.map((group) => /** @type {const} */ ([READABLE, group])),
-  ]) {
-    if (scaleToFit(union([area, ...more]), pane) >= least) area = union([area, ...more]);
+  for (const more of [...first.map((box) => [box]), ...others]) {
+    if (scaleToFit(union([area, ...more]), pane) >= READABLE) area = union([area, ...more]);
   }
-  const across = scaleToFit({ ...whole, bottom: whole.top + 1 }, pane);
-  const scale = Math.min(scaleToFit(area, pane), across >= SMALLEST ? across : 0.9, largest);
-  const scales = [1, 0.97, 0.94, 0.91, 0.88].map((share) => scale * share);
-  const starts = scales
-    .filter((one) => one === scale || one >= SMALLEST)
-    .map((one) => centred(drawing, area, pane, one));
-  return clearOfBoxes(drawing, area, pane, starts);
+  return clearOfBoxes(drawing, area, pane, READABLE);
 }
 
 /**
@@ -91,41 +80,35 @@ export function centred({ size }, area, pane, scale) {
 }
 
 /**
- * Returns the position near one of `starts` that cuts the fewest boxes and still shows the area.
- * @type {(drawing: Drawing, area: Area, pane: Size, starts: Placement[]) => Placement}
+ * Returns the position near the area's centre that cuts the fewest boxes and still shows the area.
+ * @type {(drawing: Drawing, area: Area, pane: Size, scale: number) => Placement}
  */
-export function clearOfBoxes({ boxes }, area, pane, starts) {
-  let best = { at: starts[0], cost: Infinity };
-  for (const [rank, start] of starts.entries()) {
-    const { scale } = start;
-    const reach = { width: 3 * pane.width, height: 3 * pane.height };
-    const shifted = { x: start.x + pane.width, y: start.y + pane.height, scale };
-    const near = boxes.filter((box) => visibility(box, shifted, reach) !== "outside");
-    const cut = near.filter((box) => visibility(box, start, pane) === "cut");
-    // Each cut box suggests two shifts on each axis: to take it in, and to leave it out.
-    /** @type {(at: number, low: keyof Area, high: keyof Area, room: number) => number[]} */
-    const offsets = (at, low, high, room) => [
-      at,
-      ...cut.flatMap((box) => [
-        2 - box[low] * scale,
-        -box[high] * scale - 1,
-        room - 2 - box[high] * scale,
-        room + 1 - box[low] * scale,
-      ]),
-    ];
-    for (const x of offsets(start.x, "left", "right", pane.width)) {
-      for (const y of offsets(start.y, "top", "bottom", pane.height)) {
-        const at = { x, y, scale };
-        if (visibility(area, at, pane) !== "inside") continue;
-        const seen = near.map((box) => visibility(box, at, pane));
-        const count = (/** @type {string} */ how) => seen.filter((one) => one === how).length;
-        const cost =
-          60 * count("cut") -
-          30 * count("inside") +
-          Math.hypot(x - start.x, y - start.y) +
-          20 * rank;
-        if (cost < best.cost) best = { at, cost };
-      }
+export function clearOfBoxes(drawing, area, pane, scale) {
+  const start = centred(drawing, area, pane, scale);
+  const reach = { width: 3 * pane.width, height: 3 * pane.height };
+  const shifted = { x: start.x + pane.width, y: start.y + pane.height, scale };
+  const near = drawing.boxes.filter((box) => visibility(box, shifted, reach) !== "outside");
+  const cut = near.filter((box) => visibility(box, start, pane) === "cut");
+  // Each cut box suggests two shifts on each axis: to take it in, and to leave it out.
+  /** @type {(at: number, low: keyof Area, high: keyof Area, room: number) => number[]} */
+  const offsets = (at, low, high, room) => [
+    at,
+    ...cut.flatMap((box) => [
+      2 - box[low] * scale,
+      -box[high] * scale - 1,
+      room - 2 - box[high] * scale,
+      room + 1 - box[low] * scale,
+    ]),
+  ];
+  let best = { at: start, cost: Infinity };
+  for (const x of offsets(start.x, "left", "right", pane.width)) {
+    for (const y of offsets(start.y, "top", "bottom", pane.height)) {
+      const at = { x, y, scale };
+      if (visibility(area, at, pane) !== "inside") continue;
+      const seen = near.map((box) => visibility(box, at, pane));
+      const count = (/** @type {string} */ how) => seen.filter((one) => one === how).length;
+      const cost = 60 * count("cut") - 30 * count("inside") + Math.hypot(x - start.x, y - start.y);
+      if (cost < best.cost) best = { at, cost };
     }
   }
   return best.at;

@@ -1,10 +1,11 @@
-// Says which graph is on show, and holds Before and After, Save and Full window.
+// Says which graph is on show, and holds Before and After, Export and Full window.
 /** @import { Kernel } from "./kernel.js" */
 /** @import { Screen, State } from "./state.js" */
 /** @import { Store } from "./store.js" */
 import { aria, badge, button, changeDetector, fill, h, prose, showIf } from "./dom.js";
 import { messageOf, WAITING } from "./kernel.js";
 import { download } from "./share.js";
+import { whenOf } from "./state.js";
 
 export class Header {
   #store;
@@ -27,7 +28,7 @@ export class Header {
     this.#before,
     this.#after,
   );
-  #save = button("Save", () => this.#openMenu(Boolean(this.#menu.hidden)), {
+  #save = button("Export", () => this.#openMenu(Boolean(this.#menu.hidden)), {
     "aria-expanded": "false",
   });
   #menu = h(
@@ -53,18 +54,19 @@ export class Header {
     this.#kernel = kernel;
     this.#root = root;
     this.#openView = openView;
-    const saves = h("div.gb-saves", {}, this.#save, this.#menu);
+    const saves = h("div.gb-exports", {}, this.#save, this.#menu);
     root.addEventListener("click", (event) => event.target === this.#save || this.#openMenu(false));
     const controls = h("div.gb-actions", {}, this.#panels, this.#runs, kernel && saves, this.#full);
     this.element = h("div.gb-header", {}, this.#title, controls);
   }
 
   /** @type {(state: State, screen: Screen) => void} */
-  draw(_, { page, panel, panelIndex, isAfter, isEdited, canCompare }) {
+  draw(_, screen) {
+    const { page, panel, panelIndex, isAfter, canCompare } = screen;
     showIf(this.#runs, canCompare);
     aria(this.#before, "pressed", !isAfter);
     aria(this.#after, "pressed", isAfter);
-    const when = isEdited && (isAfter ? "After the edit: " : "Before the edit: ");
+    const when = whenOf(screen);
     if (!this.#changed(page, panel, when)) return;
     const title = h(
       "span.gb-title-text",
@@ -88,6 +90,8 @@ export class Header {
    * @param {boolean} full
    */
   fillWindow(full) {
+    const place = /** @type {HTMLElement} */ (this.#root.parentElement);
+    place.style.height = full ? `${place.offsetHeight}px` : "";
     this.#root.popover = full ? "manual" : null;
     if (full) this.#root.showPopover();
     aria(this.#full, "pressed", full);

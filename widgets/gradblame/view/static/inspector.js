@@ -4,15 +4,15 @@ import { fill, h, prose, svgOf } from "./dom.js";
 export class Inspector {
   element = h("div.gb-inspector", { "aria-live": "polite" });
 
-  /** @type {(page: py.Page, panel: py.Panel, view: py.View) => void} */
-  showOverview(page, panel, view) {
+  /** @type {(panel: py.Panel, view: py.View, notes: string[]) => void} */
+  showOverview(panel, view, notes) {
     const legend = view.legend.map(([swatch, meaning]) =>
       h("span", {}, h("span", { "aria-hidden": "true" }, svgOf(swatch, "30", "18")), meaning),
     );
     fill(
       this.element,
       h("div.gb-legend", {}, legend),
-      [...panel.notes, ...page.notes].map((note) => h("p", {}, prose(note))),
+      [...notes, view.timeline.note].map((note) => note && h("p", {}, prose(note))),
       panel.error && h("p", {}, h("b", {}, "What PyTorch said: "), panel.error),
     );
   }

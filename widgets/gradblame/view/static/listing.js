@@ -13,7 +13,7 @@ import { outlined, tokenLines } from "./highlight.js";
 const CONTEXT = 2;
 const SHORT_FILE = 30;
 const SHORTEST_GAP = 4;
-export const ROLE_SIGNS = { saved: "●", blame: "✕", needed: "◆", related: "○" };
+const ROLE_SIGNS = { saved: "●", blame: "✕", needed: "◆", related: "○" };
 
 /**
  * @typedef {object} FileContent

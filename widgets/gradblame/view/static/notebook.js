@@ -2,11 +2,14 @@
 /** @import { Kernel } from "./kernel.js" */
 /** @import { Store } from "./store.js" */
 import { Cells } from "./cells.js";
+import { bringIntoView } from "./dom.js";
 import { messageOf, WAITING } from "./kernel.js";
 import { copy } from "./share.js";
 import { isCell, isEmpty, same } from "./state.js";
-import { rememberReplacement, replacedBy } from "./storage.js";
+import { keepAsEdit } from "./storage.js";
 
+/** The notebook has done its own scrolling by then. */
+const SETTLED_MS = 300;
 const LIST = new Intl.ListFormat("en");
 const NO_CELLS = "This front end does not let a widget edit cells.";
 const FROM_THE_TOP =
@@ -19,8 +22,8 @@ export class NotebookLink {
   #offer;
   /** @type {Cells | null} */
   #cells = null;
-  /** The cells that held a fix when they ran, with their texts from before that fix. */
-  #faulty;
+  /** @type {Record<string, import("./cells.js").Fix>} Those that the cells held when they ran. */
+  #fixes = {};
 
   /**
    * @param {Store} store
@@ -33,13 +36,19 @@ export class NotebookLink {
     this.#kernel = kernel;
     this.#root = root;
     this.#offer = offer;
-    this.#faulty = replacedBy(offer.texts);
     // The view has its parents only once it is in the page.
     new ResizeObserver(async (_, observer) => {
       if (!(await this.#link())) return;
       observer.disconnect();
+      this.#fixes = this.#cells?.fixesIn(offer.texts) ?? {};
+      if (this.#cells?.hasJustRun) showHeadline(root);
       store.update({});
     }).observe(root);
+  }
+
+  /** The cells' texts from before their fixes. */
+  get #faulty() {
+    return Object.fromEntries(Object.entries(this.#fixes).map(([file, one]) => [file, one.before]));
   }
 
   get canRestore() {
@@ -61,14 +70,12 @@ export class NotebookLink {
       advice: null,
     });
     const inFiles = Object.fromEntries(files.map((file) => [file, edit[file]]));
-    const done = await this.#place({ ...this.#undoing(placed), ...cells }, edit, inFiles);
+    const { originals, page } = this.#store.state;
+    const faulty = { ...originals, ...(!page.panels[0].has_finding && this.#faulty) };
+    const before = Object.fromEntries(Object.keys(cells).map((file) => [file, faulty[file]]));
+    const done = await this.#place({ ...this.#undoing(placed), ...cells }, edit, inFiles, before);
     if (done === null) return;
-    const { originals } = this.#store.state;
-    if (!done) {
-      for (const [file, text] of Object.entries(cells))
-        rememberReplacement(text, this.#faulty[file] ?? originals[file]);
-      this.#store.update({ placed: { ...cells, ...inFiles } });
-    }
+    if (!done) this.#store.update({ placed: { ...cells, ...inFiles } });
     const shown = Object.keys(cells).map((file) => this.#cells?.nameOf(file, cells[file]) ?? file);
     const first = done || `The edit is now in ${LIST.format([...shown, ...files])}.`;
     /** @type {(then: string, advice?: py.Advice) => unknown} */
@@ -103,14 +110,22 @@ export class NotebookLink {
   }
 
   async restore() {
-    const { placed } = this.#store.state;
+    const { placed, originals } = this.#store.state;
     const files = Object.fromEntries(Object.entries(placed).filter(([file]) => !isCell(file)));
     const texts = isEmpty(placed) ? this.#faulty : this.#undoing(placed);
-    const done = await this.#place(texts, {}, files);
+    // What the learner has added to a fix since must not be lost with it.
+    const reworked = Object.entries(isEmpty(placed) ? this.#fixes : {}).filter(
+      ([file, { after }]) => after.trim() !== originals[file].trim(),
+    );
+    const kept = reworked.map(([file, { before }]) => keepAsEdit(before, originals[file]));
+    const done = await this.#place(texts, {}, files, isEmpty(placed) ? {} : this.#faulty);
     if (done) this.#store.update({ message: done });
     if (done !== "") return;
     const names = namesOf({ ...texts, ...files });
-    const message = `The code from before the fix is back in ${names}. Run it again.`;
+    const where = kept.every(Boolean) ? 'is then listed as "Your edit"' : "is still shown above";
+    const yours = kept.length ? ` Your version ${where}.` : "";
+    const message = `The code from before the fix is back in ${names}. Run it again.${yours}`;
+    if (isEmpty(placed)) this.#fixes = {};
     this.#store.update({ placed: {}, advice: null, message });
   }
 
@@ -138,13 +153,13 @@ export class NotebookLink {
   /**
    * Puts texts into their cells, and has the kernel patch the files of `edit`. Returns "" if that is
    * done, what to do by hand if the cells cannot take them, and null if a file cannot.
-   * @type {(texts: Texts, edit: Texts, files: Texts) => Promise<string | null>}
+   * @type {(texts: Texts, edit: Texts, files: Texts, before: Texts) => Promise<string | null>}
    */
-  async #place(texts, edit, files) {
+  async #place(texts, edit, files, before) {
     const { originals, placed } = this.#store.state;
     const changes = Object.entries(texts).map(([file, text]) => {
       const known = [originals[file], placed[file], this.#faulty[file]].filter(Boolean);
-      return { file, known, text };
+      return { file, known, text, before: before[file] };
     });
     const hasFiles = !Object.keys({ ...placed, ...files }).every(isCell);
     /** @param {boolean} late */
@@ -155,9 +170,7 @@ export class NotebookLink {
       const obstacle = cells ? await cells.replace(changes, write) : changes.length ? NO_CELLS : "";
       if (obstacle || !cells) await write();
       // A cell above may have grown, and has its new height only after the editor's next frame.
-      requestAnimationFrame(() =>
-        requestAnimationFrame(() => this.#root.scrollIntoView({ block: "nearest" })),
-      );
+      requestAnimationFrame(() => requestAnimationFrame(() => bringIntoView(this.#root)));
       if (!obstacle) return "";
       const how = (await copy(joined(texts)))
         ? "The new text is copied: paste it"
@@ -169,6 +182,17 @@ export class NotebookLink {
       return null;
     }
   }
+}
+
+/**
+ * Scrolls back up if the top of the frame has left the window and the rest has not.
+ * @param {Element} root
+ */
+function showHeadline(root) {
+  setTimeout(() => {
+    const { top, bottom } = root.getBoundingClientRect();
+    if (bottom > 0 && top < innerHeight / 2) bringIntoView(root);
+  }, SETTLED_MS);
 }
 
 /** @param {Texts} texts */

@@ -24,7 +24,7 @@ export class RecordedEdits {
     const what = edits.length ? "The verdicts were" : "This run was";
     const note = h("p.gb-hint", {}, `${what} recorded with torch ${torch}.`);
     const bar = h("div.gb-actions.gb-recorded", {}, note, edits.length && this.#reset);
-    this.element = h("div.gb-workbench", {}, bar, this.#list.element);
+    this.element = h("div.gb-workbench", {}, this.#list.element, bar);
   }
 
   /** @type {(state: State, screen: Screen) => void} */

@@ -65,11 +65,6 @@ declare namespace py {
     text: string;
     is_aside?: boolean;
   }
-  interface Lane {
-    name: string;
-    stops: Array<Stop>;
-    broken: boolean;
-  }
   interface Limits {
     time: number | null;
     memory_mb: number;
@@ -118,6 +113,7 @@ declare namespace py {
     badge: string;
     title: string;
     tab: string;
+    iteration: number;
     labels: Array<Label>;
     notes: Array<string>;
     error: string;
@@ -128,6 +124,14 @@ declare namespace py {
   interface ParameterSheet {
     summary: string;
     rows: Array<SheetRow>;
+  }
+  interface Picture {
+    svg: string;
+    size: [number, number];
+    areas: Record<string, [number, number, number, number]>;
+    labels: Record<string, [number, number, number, number]>;
+    focus: Array<Array<string>>;
+    folded: Record<string, Array<string>>;
   }
   interface Recalled {
     trials: Array<TriedEdit>;
@@ -183,16 +187,9 @@ declare namespace py {
     file: string;
     text: string;
   }
-  interface Stop {
-    moment: number;
-    role: "blame" | "needed" | "saved";
-    text: string;
-  }
   interface Timeline {
     moments: Array<Moment>;
-    lanes: Array<Lane>;
     note: string;
-    lanes_left_out: number;
   }
   interface TriedEdit {
     edit: Record<string, string>;
@@ -213,12 +210,9 @@ declare namespace py {
     networks: Array<NetworkChart>;
   }
   interface View {
-    svg: string;
-    size: [number, number];
-    areas: Record<string, [number, number, number, number]>;
-    labels: Record<string, [number, number, number, number]>;
+    whole: Picture;
+    story: Picture | null;
     folds: Array<string>;
-    focus: Array<Array<string>>;
     legend: Array<[string, string]>;
     timeline: Timeline;
     details: Record<string, Details>;

@@ -138,6 +138,15 @@ export function screenOf(state) {
 
 /** @typedef {ReturnType<typeof screenOf>} Screen */
 
+/**
+ * Returns the words before the title that say which run and which iteration the graph is from.
+ * @param {Screen} screen
+ */
+export function whenOf({ isEdited, isAfter, panel: { iteration } }) {
+  if (!isEdited) return "";
+  return `${isAfter ? "After" : "Before"} the edit${iteration ? `, iteration ${iteration}` : ""}: `;
+}
+
 const NEW_TEXT = { typing: false, before: false, afterPanel: 0, message: "", advice: null };
 
 /** @type {(state: State, edit: Texts) => Partial<State>} */

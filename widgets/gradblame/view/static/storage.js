@@ -42,7 +42,7 @@ export class SavedWork {
    */
   constructor(id, { file, texts }) {
     this.#widgetKey = `widget:${id}`;
-    this.#cellKey = `edits:${texts[file]}`;
+    this.#cellKey = editsKey(texts[file]);
   }
 
   /** @type {(state: State) => Partial<State>} */
@@ -50,15 +50,20 @@ export class SavedWork {
     /** @type {Partial<State>} */
     const history = read("sessionStorage", this.#widgetKey) ?? {};
     const files = new Map(
-      Object.entries(history.originals ?? state.originals).map(([file, text]) => [text, file]),
+      Object.entries(history.originals ?? state.originals).map(([file, text]) => [
+        text.trimEnd(),
+        file,
+      ]),
     );
     /** @type {string[]} */
     const stored = read("localStorage", this.#cellKey) ?? [];
     /** @type {(entry: string) => [string, string][]} */
     const pairsOf = (entry) => JSON.parse(entry);
-    this.#written = stored.filter((entry) => pairsOf(entry).every(([old]) => files.has(old)));
+    this.#written = stored.filter((entry) =>
+      pairsOf(entry).every(([old]) => files.has(old.trimEnd())),
+    );
     const typed = this.#written.map((entry) =>
-      Object.fromEntries(pairsOf(entry).map(([old, text]) => [files.get(old), text])),
+      Object.fromEntries(pairsOf(entry).map(([old, text]) => [files.get(old.trimEnd()), text])),
     );
     return { ...history, typed };
   }
@@ -83,19 +88,17 @@ export class SavedWork {
   }
 }
 
-/** @type {(text: string, replaced: string) => void} */
-export function rememberReplacement(text, replaced) {
-  write("localStorage", `replaced:${text.trim()}`, replaced);
+/**
+ * Lists a cell's text among the learner's edits in the widget that it shows with another text.
+ * @type {(other: string, text: string) => boolean}
+ */
+export function keepAsEdit(other, text) {
+  const entries = [
+    ...(read("localStorage", editsKey(other)) ?? []),
+    JSON.stringify([[other, text]]),
+  ];
+  return write("localStorage", editsKey(other), [...new Set(entries)]);
 }
 
-/**
- * Returns, for each of these cells that Use this once wrote, the text that it replaced.
- * @type {(cells: Texts) => Texts}
- */
-export function replacedBy(cells) {
-  const earlier = Object.entries(cells).map(([file, text]) => [
-    file,
-    read("localStorage", `replaced:${text.trim()}`),
-  ]);
-  return Object.fromEntries(earlier.filter(([, text]) => text));
-}
+/** @param {string} text */
+const editsKey = (text) => `edits:${text.trimEnd()}`;

@@ -17,7 +17,7 @@ export class Timeline {
   });
   caption = h("p.gb-caption", { "aria-live": "polite" });
 
-  /** @param {(run: RunSoFar | null, moment: py.Moment | null, index: number) => void} onMoment */
+  /** @param {(run: RunSoFar | null, moment: py.Moment | null) => void} onMoment */
   constructor(onMoment) {
     this.#onMoment = onMoment;
     const steps = h(
@@ -44,6 +44,10 @@ export class Timeline {
     this.#display(moments.length);
   }
 
+  get isReplaying() {
+    return this.#slider.valueAsNumber < this.#moments.length;
+  }
+
   /** @param {number} by */
   step(by) {
     this.go(clamp(this.#slider.valueAsNumber + by, 0, this.#moments.length));
@@ -53,7 +57,7 @@ export class Timeline {
   go(index) {
     this.#display(index);
     const moment = this.#moments[index] ?? null;
-    this.#onMoment(moment && runSoFar(this.#moments.slice(0, index + 1)), moment, index);
+    this.#onMoment(moment && runSoFar(this.#moments.slice(0, index + 1)), moment);
   }
 
   /** @param {number} index */
@@ -87,7 +91,7 @@ export class Timeline {
  * Returns a CSS length along the slider.
  * @type {(moments: number, total: number) => string}
  */
-export const along = (moments, total) => `${(100 * moments) / Math.max(total, 1)}%`;
+const along = (moments, total) => `${(100 * moments) / Math.max(total, 1)}%`;
 
 /**
  * Adds up what has happened in these moments.

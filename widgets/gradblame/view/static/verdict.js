@@ -57,11 +57,13 @@ export class VerdictBox {
 
   /**
    * @param {Workbench | null} bench
-   * @param {boolean} hasEdits whether the list offers any
+   * @param {py.Offer | py.SavedPage | null} offer
    */
-  constructor(bench, hasEdits) {
-    const typing = bench ? "Edit the code above and press Apply: the verdict appears here. " : "";
-    this.#prompt = hasEdits ? "Click one of the edits above: its verdict appears here. " : typing;
+  constructor(bench, offer) {
+    const find =
+      offer && "findable" in offer && offer.findable ? "Press Find fixes. Or edit" : "Edit";
+    const typing = bench ? `${find} the code above and press Apply.` : "";
+    this.#prompt = offer?.edits.length ? "Click an edit above to see its verdict." : typing;
     this.#bench = bench;
   }
 
@@ -123,9 +125,9 @@ export class VerdictBox {
   /** @param {Screen} screen */
   #notes({ panel, page }) {
     return [
+      this.#prompt && panel.has_finding && h("p", {}, h("b", {}, this.#prompt)),
       this.#bench?.notice && h("p", {}, h("b", {}, prose(this.#bench.notice))),
       [...panel.notes, ...page.notes].map((note) => h("p", {}, prose(note))),
-      h("p.gb-hint", {}, `${this.#prompt}Click a box or an edge for its details.`),
     ];
   }
 }

@@ -1,8 +1,8 @@
-// The controls under the code: Apply, Undo, Find fixes, and the list of edits to try.
+// The controls above the code: the list of edits to try, Apply, Undo and Find fixes.
 /** @import { Kernel } from "./kernel.js" */
 /** @import { Screen, State } from "./state.js" */
 /** @import { Store } from "./store.js" */
-import { aria, button, h } from "./dom.js";
+import { aria, bringIntoView, button, h } from "./dom.js";
 import { EditList } from "./edits.js";
 import { NotebookLink } from "./notebook.js";
 import { moveTo, redo, same, type, undo } from "./state.js";
@@ -60,7 +60,7 @@ export class Workbench {
     const limits = button("Limits", () => onLimits(""), { title: "What a trial may use and do" });
     const quiet = h("div.gb-quiet", {}, this.#undo, this.#redo, this.#reset, copy, limits);
     const bar = h("div.gb-actions", {}, this.#apply, quiet, offer.findable && find);
-    this.element = h("div.gb-workbench", {}, bar, this.#list.element);
+    this.element = h("div.gb-workbench", {}, this.#list.element, bar);
     if (offer.edits.length) kernel.tell("warm_up");
     this.trials.recall();
   }
@@ -81,11 +81,11 @@ export class Workbench {
   }
 
   /**
-   * Brings the whole frame into view, since the action changes both the graph and the verdict.
+   * Brings the frame into view, since the action changes both the graph and the verdict.
    * @param {() => void} action
    */
   #act(action) {
-    this.#root.scrollIntoView({ block: "nearest" });
+    bringIntoView(this.#root);
     action();
   }
 

@@ -1,1 +1,1 @@
-"""Orders a graph's events for the slider and its lanes."""
+"""Orders a graph's events for the slider."""

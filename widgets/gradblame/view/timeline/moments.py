@@ -25,29 +25,8 @@ class Moment(Struct, frozen=True, omit_defaults=True):
     """What saved values show from now on: "saved v1 · now v2"."""
 
 
-class Stop(Struct, frozen=True):
-    """A labelled point on a lane. `moment` is an index in `Timeline.moments`."""
-
-    moment: int
-    role: Literal["saved", "blame", "needed"]
-    text: str
-
-
-class Lane(Struct, frozen=True):
-    """The moments at which one tensor was saved, written and needed.
-
-    For a fault on a node, they are the moments at which it was made, affected and needed.
-    """
-
-    name: str
-    stops: tuple[Stop, ...]
-    broken: bool
-
-
 class Timeline(Struct, frozen=True):
-    """The moments and lanes of one diagram."""
+    """The moments of one diagram."""
 
     moments: tuple[Moment, ...]
-    lanes: tuple[Lane, ...]
     note: str = ""
-    lanes_left_out: int = 0

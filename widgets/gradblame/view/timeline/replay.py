@@ -1,9 +1,11 @@
-"""Puts a diagram's events in order, for the slider and its lanes."""
+"""Puts a diagram's events in order, for the slider."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import dropwhile, groupby
+
+from msgspec import structs
 
 from gradblame.model.finding import Finding, Label
 from gradblame.model.graph import VALUES_CHANGED, VERSION_MOVED, Backward, Node, Saved, Write
@@ -12,7 +14,6 @@ from gradblame.view.graph import words
 from gradblame.view.graph.culprits import CULPRIT, OUTCOME, OUTSIDER
 from gradblame.view.graph.diagram import Box, Diagram, slot_id
 from gradblame.view.graph.subject import FAULTS_OPENED, Subject, same_line
-from gradblame.view.timeline.lanes import Landmarks, Lanes
 from gradblame.view.timeline.moments import Moment, Phase, Timeline
 from gradblame.view.timeline.value_sentences import gradient_sentence, value_sentence
 
@@ -25,7 +26,7 @@ Timed = tuple[float, Moment]
 
 
 def timeline_of(subject: Subject, diagram: Diagram) -> Timeline:
-    """Return the moments and lanes of a diagram."""
+    """Return the moments of a diagram."""
     return _TimelineBuilder(subject, diagram).timeline()
 
 
@@ -39,14 +40,14 @@ class _TimelineBuilder:
         self.slots = {slot: self.graph.nodes[slot[0]].saved[slot[1]] for slot in slots}
         acts = subject.drawing.phase
         self.phase: Phase = "backward" if acts == "derivative" else acts
-        self.landmarks = Landmarks()
+        self.passed: dict[str, Moment] = {}
         self.times: dict[str, float] = {}
 
     def timeline(self) -> Timeline:
         timed = [*self._forward(), *self._writes(), *self._earlier_backwards(), *self._unplaced()]
         if self.subject.marks and self.phase != "backward":
             timed.append((self._time_of_marks(), self._mark()))
-        moments = [moment for _, moment in sorted(timed, key=lambda pair: pair[0])]
+        moments = self._with_ops_joined(sorted(timed, key=lambda pair: pair[0]))
         moments += self._backward()
         if self.subject.marks and self.phase == "backward":
             moments.insert(self._place_in_backward(moments), self._mark())
@@ -54,12 +55,33 @@ class _TimelineBuilder:
             at = 0 if self.phase == "forward" else len(moments)
             moments.insert(at, self._outside(self.subject.finding))
         if outcome := self._outcome():
-            self.landmarks.outcome = outcome
             moments.append(outcome)
         watched = self.subject.watched
         note = "" if watched else "This run was not watched, so the order is read from the graph."
-        lanes, left_out = Lanes(self.subject, self.diagram, moments, self.landmarks).all()
-        return Timeline(tuple(moments), lanes, note, left_out)
+        return Timeline(tuple(moments), note)
+
+    def _with_ops_joined(self, timed: list[Timed]) -> list[Moment]:
+        """Return the moments. An in-place op gives its result and moves the version in one."""
+        moments: list[Moment] = []
+        for _, write in timed:
+            op = moments[-1] if moments and write.phase == "write" and write.site else None
+            is_own = op and op.phase == "forward" and op.active[0] not in write.breaks
+            if op and is_own and self._is_in_place(op.active[0], write):
+                moments[-1] = structs.replace(
+                    write,
+                    text=f"{op.text} {write.text}",
+                    active=(*op.active, *write.active),
+                    reads=op.reads | write.reads,
+                )
+            else:
+                moments.append(write)
+        return moments
+
+    def _is_in_place(self, box: str, moment: Moment) -> bool:
+        return any(
+            write.recorded and write.site == moment.site and write.time == self.times.get(box)
+            for write in self.graph.writes
+        )
 
     def _forward(self) -> Iterator[Timed]:
         time = -1.0
@@ -75,9 +97,8 @@ class _TimelineBuilder:
             text += value_sentence(self.graph, box)
             fed = [link.tail for link in self.diagram.links.values() if link.head == box.id]
             inputs = [tail for tail in fed if self.diagram.boxes[tail].kind in ("leaf", "value")]
-            moment = Moment("forward", text, box.site, (box.id, *inputs), reads=reads)
-            self.landmarks.made[box.id], self.times[box.id] = moment, time
-            yield time, moment
+            self.times[box.id] = time
+            yield time, Moment("forward", text, box.site, (box.id, *inputs), reads=reads)
 
     def _writes(self) -> Iterator[Timed]:
         guilty = {saved.write for node in self.graph.nodes for saved in node.saved}
@@ -94,7 +115,6 @@ class _TimelineBuilder:
                 harmless += 1
                 if harmless > _MOST_HARMLESS_WRITES or not moment.reads:
                     continue
-            self.landmarks.written.update(dict.fromkeys(group, moment))
             # An in-place op is a node and a write at once, and a checkpoint's node is made after
             # the writes inside it. The node that saved is shown first.
             savers = [self.times[box] for box in moment.breaks if box in self.times]
@@ -133,7 +153,6 @@ class _TimelineBuilder:
                 breaks = (*map(slot_id, freed), *(box.id for box in boxes if box.broken))
                 reads = {slot_id(slot): "freed" for slot in freed}
                 moment = Moment("backward", text, call.site, active, breaks, (), reads)
-                self.landmarks.freed[index] = moment
                 yield _time(call), moment
 
     def _unplaced(self) -> Iterator[Timed]:
@@ -155,7 +174,6 @@ class _TimelineBuilder:
             moment = Moment(
                 "write", f"{text}{listed(names, _MOST_NAMES)}.", None, active, breaks, (), reads
             )
-            self.landmarks.unexplained = moment
             yield _LAST, moment
 
     def _time_of_marks(self) -> float:
@@ -170,7 +188,7 @@ class _TimelineBuilder:
 
     def _place_in_backward(self, moments: list[Moment]) -> int:
         """Return where the guilty moment goes: after the marked node's derivative, or last."""
-        passed = self.landmarks.needed.get(self.diagram.box_of[self.subject.marks[0].node])
+        passed = self.passed.get(self.diagram.box_of[self.subject.marks[0].node])
         if passed and self.subject.drawing.phase == "derivative":
             return moments.index(passed) + 1
         return len(moments)
@@ -239,7 +257,7 @@ class _TimelineBuilder:
                 text = f"Backward passes {_title(box)} and uses the overwritten value. No error."
             text += gradient_sentence(self.subject, self.diagram, box)
             moment = Moment("backward", text, call.site, (box.id,), frees=(box.id,) * frees)
-            self.landmarks.needed[box.id] = moment
+            self.passed[box.id] = moment
             yield moment
             if stops:
                 return

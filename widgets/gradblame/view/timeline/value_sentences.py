@@ -31,6 +31,7 @@ def gradient_sentence(subject: Subject, diagram: Diagram, box: Box) -> str:
             return " Here both values give the same gradient, but PyTorch compares only versions."
         from_saved, from_now = gradient_texts(pair)
         gives = "would give" if raises else "gives"
+        from_now = from_now if from_now[-3:] != "off" else f"a gradient that is {from_now}"
         return f" The saved value gives grad {from_saved}. The value now {gives} {from_now}."
     links = (link for link in diagram.links.values() if link.head == box.id)
     sent = [gradient for link in links for gradient in link.gradients]
