@@ -1,4 +1,4 @@
-"""Retakes the README's animation from the DDPG lesson: python docs/images/retake.py
+"""Retakes the README's animation and the quick start's pictures: python docs/images/retake.py
 
 It needs the `test` extra, and `chromium` on the PATH.
 """
@@ -13,6 +13,8 @@ from PIL import Image, ImageDraw
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 LESSON = ROOT / "notebooks" / "03-ddpg-critic-step.ipynb"
+FIRST_LESSON = ROOT / "notebooks" / "00-graphs-and-versions.ipynb"
+WRONG_EDIT = "Write through .data"
 EDITS = {"Use a fused optimizer": "masked", "Update the actor first": "verified"}
 SCALE = 1.5
 POINTER = [(0, 0), (0, 17), (4, 13), (7, 20), (10, 19), (7, 12), (12, 12)]
@@ -56,6 +58,17 @@ def frames_of(widget):
     yield with_pointer(photograph(widget), x, y), 5000
 
 
+def widget_of(lab, page, lesson):
+    lab.open(page, lab.copy_lesson(lesson))
+    lab.run_all(page)
+    scroll_to(widget := page.locator(DRAWN).first)
+    return widget
+
+
+def save_still(widget, name):
+    photograph(widget).quantize(128, dither=Image.Dither.NONE).save(HERE / name, optimize=True)
+
+
 def main():
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -63,10 +76,13 @@ def main():
         launched_chromium() as browser,
         new_page(browser, device_scale_factor=SCALE) as page,
     ):
-        lab.open(page, lab.copy_lesson(LESSON))
-        lab.run_all(page)
-        widget = page.locator(DRAWN, has_text=next(iter(EDITS)))
-        scroll_to(widget)
+        widget = widget_of(lab, page, FIRST_LESSON)
+        widget.evaluate("(root) => root.style.height = '460px'")
+        save_still(widget, "widget.png")
+        if (verdict := try_edit(widget, WRONG_EDIT)) != "masked":
+            sys.exit(f'"{WRONG_EDIT}" is {verdict}, not masked')
+        save_still(widget, "verdict.png")
+        widget = widget_of(lab, page, LESSON)
         (first, *others), times = zip(*frames_of(widget), strict=True)
     first.save(HERE / "widget.gif", save_all=True, append_images=others, duration=times, loop=0)
 

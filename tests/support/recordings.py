@@ -7,13 +7,15 @@ from support.kernel import running_kernel
 from support.lessons import cells
 
 _RECORD = "import json, gradblame.widget.recording as _r; print(json.dumps(_r.record_latest()))"
-_OFFER_FOUND_FIXES = """\
+_CHOOSE_EDITS = """\
 from gradblame.widget.widget import displayed as _shown
 for _bench in [one.workbench for one in _shown.values() if one.workbench]:
-    if _bench.offer.findable and not _bench.offer.edits:
-        _found = _bench.find(_bench.offer.limits)
-        _bench.offer.texts |= _found.originals
-        _bench.offer.edits = [(fix.title, fix.edit) for fix in _found.fixes[:1]]"""
+    _offer = _bench.offer
+    if _offer.findable and not _offer.edits:
+        _found = _bench.find(_offer.limits)
+        _offer.texts |= _found.originals
+        _offer.edits = [(fix.title, fix.edit) for fix in _found.fixes[:1]]
+    _offer.edits = [(label, edit) for label, edit in _offer.edits if label not in {skipped!r}]"""
 _PAGE = """\
 <!doctype html><html lang="en"><meta charset="utf-8"><title>Lesson</title>
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -39,10 +41,10 @@ def record_latest(kernel):
     return json.loads(recorded.text)
 
 
-def recordings_of(lesson, python, folder):
+def recordings_of(lesson, python, folder, skipped=()):
     """Runs the lesson up to its last widget, without its slow tables of verdicts.
 
-    A widget that offers no edit gets the best one of Find fixes.
+    A widget that offers no edit gets the best one of Find fixes. `skipped` edits are left out.
     """
     code = cells(lesson, "code")
     last = max(index for index, cell in enumerate(code) if shows_a_widget(cell))
@@ -52,7 +54,7 @@ def recordings_of(lesson, python, folder):
             if "show_verdicts(" not in cell.source:
                 kernel.run(cell.source, cell.id)
             if shows_a_widget(cell):
-                assert not kernel.run(_OFFER_FOUND_FIXES, history=False).error
+                assert not kernel.run(_CHOOSE_EDITS.format(skipped=skipped), history=False).error
                 recordings += record_latest(kernel)
     return recordings
 

@@ -1,7 +1,7 @@
-"""Each lesson's widgets as they open and after each offered edit, from a laptop to a phone.
+"""Each lesson's widgets as they open and after a fix, from a laptop to a phone.
 
-They are recorded in one kernel for each lesson. With GRADBLAME_SCREENSHOTS set, pictures of them
-stay in pytest's temporary folder: see `--basetemp`.
+They are recorded in one kernel for each lesson. GRADBLAME_SCREENSHOTS tries every offered edit, and
+leaves pictures in pytest's temporary folder: see `--basetemp`.
 """
 
 # ruff: noqa: F811
@@ -13,7 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import browser, page  # noqa: F401
-from support.lessons import LESSONS, cells
+from support.lessons import LESSONS, cells, stored_verdicts
 from support.recordings import page_of, recordings_of, shows_a_widget
 from support.widget import DRAWN, GUILTY_LINE, flaws, out_of_view, press, unreadable
 
@@ -22,11 +22,19 @@ pytestmark = pytest.mark.browser
 WINDOWS = {"jupyterlab": (1280, 880), "site": (1280, 740), "half": (640, 560), "phone": (360, 330)}
 """The width of a window, and that of the column in it."""
 WITH_WIDGETS = [one for one in LESSONS if any(map(shows_a_widget, cells(one, "code")))]
+IS_LONG = "GRADBLAME_SCREENSHOTS" in os.environ
+
+
+def skipped_edits(lesson):
+    """All but the first right edit of each widget."""
+    tables = [] if IS_LONG else stored_verdicts(lesson).values()
+    right = [[one for one in table if table[one] in ("verified", "changed")] for table in tables]
+    return sorted({one for table in tables for one in table} - {one[0] for one in right if one})
 
 
 @pytest.mark.parametrize("lesson", WITH_WIDGETS, ids=lambda path: path.stem)
 def test_every_text_can_be_read_before_and_after_a_fix(page, lesson, tmp_path):
-    recordings = recordings_of(lesson, sys.executable, tmp_path)
+    recordings = recordings_of(lesson, sys.executable, tmp_path, skipped_edits(lesson))
     assert len(recordings) == sum(map(shows_a_widget, cells(lesson, "code")))
     assert sum(map(len, recordings)) < 1_000_000
     (tmp_path / "lesson.html").write_text(page_of(recordings), "utf-8")
@@ -36,7 +44,7 @@ def test_every_text_can_be_read_before_and_after_a_fix(page, lesson, tmp_path):
 
     def look(widget, name, *parts):
         widget.evaluate("(root) => root.scrollIntoView()")
-        if "GRADBLAME_SCREENSHOTS" in os.environ:
+        if IS_LONG:
             widget.screenshot(path=tmp_path / f"{name}.png")
             widget.evaluate("(root) => root.scrollIntoView()")
         unseen = [] if name.startswith("phone") else out_of_view(widget, *parts)

@@ -114,7 +114,7 @@ def test_nothing_overlaps_in_half_a_window_beside_the_file_browser(widget):
     assert flaws(widget) == []
     assert try_edit(widget, RIGHT_FIX) == "verified"
     assert flaws(widget) == []
-    assert out_of_view(widget, ".gb-reason") == []
+    expect(widget.locator(".gb-reason")).to_be_in_viewport(ratio=1)
 
 
 def test_an_action_brings_the_whole_widget_into_view(widget, lesson):
@@ -348,7 +348,7 @@ def test_after_use_this_no_edit_is_offered_and_the_way_back_stays(lesson, lab, t
     lesson.screenshot(path=tmp_path / "used.png")
 
     lesson.keyboard.press("Control+s")
-    expect(lesson.locator(".jp-mod-dirty")).to_have_count(0)
+    expect(lesson.locator(".lm-TabBar-tab.jp-mod-dirty")).to_have_count(0)
     assert "gradblame_fix" in (lab.folder / LESSON.name).read_text("utf-8")
 
     reworked = f"{lab.cell_texts(lesson)[index]}\nprint('mine')"

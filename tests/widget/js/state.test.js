@@ -23,7 +23,8 @@ const pageOf = (title, iteration = 0) => ({ panels: [{ title, iteration }, { tit
 const [ORIGINAL, BEFORE, AFTER] = [pageOf("original"), pageOf("before", 2), pageOf("after", 2)];
 
 const fresh = () => initialState("id", ORIGINAL, { texts: { [CELL]: "faulty" } });
-const after = (state, ...steps) => steps.reduce((now, step) => ({ ...now, ...step(now) }), state);
+const after = (state, step, ...rest) =>
+  step ? after({ ...state, ...step(state) }, ...rest) : state;
 const show = (edit) => (state) => moveTo(state, edit);
 const key = (text) => (state) => type(state, CELL, text);
 const judged = () => ({

@@ -91,7 +91,8 @@ export class Header {
    */
   fillWindow(full) {
     const place = /** @type {HTMLElement} */ (this.#root.parentElement);
-    place.style.height = full ? `${place.offsetHeight}px` : "";
+    // The place keeps the notebook still, and its width decides the frame's layout.
+    place.style.cssText = full ? `height: ${place.offsetHeight}px; min-width: 100vw` : "";
     this.#root.popover = full ? "manual" : null;
     if (full) this.#root.showPopover();
     aria(this.#full, "pressed", full);
