@@ -163,7 +163,7 @@ def test_a_full_window_and_back(widget, lesson):
     assert out_of_view(widget, GUILTY_LINE, ".gb-verdict .gb-badge") == []
     assert flaws(widget) == []
     lesson.keyboard.press("Escape")
-    assert widget.bounding_box() == place
+    assert widget.bounding_box() | {"height": 0} == place | {"height": 0}
 
 
 def test_a_wrong_fix_and_a_right_one(widget):

@@ -22,7 +22,7 @@ from gradblame.repair.joint_edit import joint_edit
 from gradblame.repair.order import size, sort_key
 from gradblame.repair.proposal import UNLIKELY, USUAL, Proposal
 from gradblame.repair.unrun_lines import on_run_lines
-from gradblame.source import Program
+from gradblame.source import Program, diff
 from gradblame.trial import LinesRun
 
 _ids = itertools.count()
@@ -140,7 +140,11 @@ class EditQueue:
         on_the_way = {step for one in whole if one.recommended for step in one.steps[:-1]}
         fixes = [_titles(one) for one in whole if one.recommended]
         needless = [one for one in whole if any(fix < _titles(one) for fix in fixes)]
-        return [one for one in whole if one not in on_the_way and one not in needless]
+        distinct: dict[str, EditAttempt] = {}  # two ways can end in the same code
+        for one in sorted(whole, key=sort_key):
+            if one not in on_the_way and one not in needless:
+                distinct.setdefault(diff(self.program, one.program), one)
+        return [one for one in whole if one in distinct.values()]
 
     def _got_further(self, attempt: EditAttempt) -> bool:
         if attempt.proposal.drawback or attempt.family == TIDY:

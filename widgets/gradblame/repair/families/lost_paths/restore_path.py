@@ -69,7 +69,8 @@ def _undo(code: Code, cuts: list[CutInText], doubt: int = USUAL) -> Iterator[Pro
     if first.leaves_torch:
         for wrap_arrays in (False, True):
             further = stay_in_torch(code, [cut.node for cut in cuts], wrap_arrays)
-            suffix = ", and go on in torch" if further else ""
+            how = " with `torch.as_tensor`" * wrap_arrays
+            suffix = f", and go on in torch{how}" if further else ""
             yield Proposal(title + suffix, changes + further, doubt)
     yield Proposal(title, changes, doubt)
 
