@@ -63,12 +63,12 @@ def main() -> None:
             if missed:
                 print(f"{number:3} {hunt.kind}, {hunt.title}: {missed}", flush=True)
     correct = rows.pop(NO_FAULT, Counter())
-    print(f"\n{'kind':20}", *(f"{column:>10}" for column in COLUMNS))
+    print(f"\n{'kind':20}", *(f"{column:>11}" for column in COLUMNS))
     for kind, row in [*sorted(rows.items()), ("all", total)]:
         cells = {column: str(row[column]) for column in COLUMNS}
         for part, whole in (("blamed", "planted"), ("fixed", "searched")):
-            cells[part] += f" {row[part] / row[whole]:4.0%}" if row[whole] else ""
-        print(f"{kind:20}", *(f"{cell:>10}" for cell in cells.values()))
+            cells[part] += f" {row[part] / row[whole]:6.1%}" if row[whole] else ""
+        print(f"{kind:20}", *(f"{cell:>11}" for cell in cells.values()))
     print(
         f"\nOf {correct['planted']} programs without a fault, {correct['alarms']} got a false "
         f"alarm, and {correct['warned']} a warning."

@@ -5,6 +5,8 @@ import sys
 
 import nbformat
 import pytest
+import torch
+from torch import nn
 
 from gradblame.course import course_gain
 from gradblame.course.hunts.answers import hunt_cell, named_lines
@@ -159,12 +161,16 @@ def test_the_notebooks_hold_todays_hunts_and_table(path):
     assert found == [hunt_cell(name, hunt_named(name)) for name in names] != []
 
 
-def tool(name, *edits):
-    """Return the function of a task's cell, with the solution above that cell and these edits."""
+def tool_text(name):
+    """Return the function of a task's cell, with the solution that stands above that cell."""
     index = next(i for i, cell in enumerate(cells(LESSON)) if f'check_tool("{name}"' in cell.source)
     solution = re.search(r"```python\n(.*?)```", cells(LESSON)[index - 1].source, re.S)[1]
     text = cells(LESSON)[index].source.partition("\ncheck_tool")[0]
-    text = re.sub(r" +def watch.*\n.*\n", solution, text) if "watch" in text else solution
+    return re.sub(r" +def watch.*\n.*\n", solution, text) if "watch" in text else solution
+
+
+def tool(name, *edits):
+    text = tool_text(name)
     for old, new in edits:
         assert old in text
         text = text.replace(old, new)
@@ -180,6 +186,7 @@ def tool(name, *edits):
         ("first-writer", [("tensor=output,", "tensor=output.detach(),")], "Passed"),
         ("first-writer", [('!= kept["version"]', '> kept["version"]')], "Passed"),
         ("first-writer", [("tensor=output,", "tensor=output.clone(),")], "returns `None`"),
+        ("first-writer", [("tensor=output,", "tensor=output.data,")], "returns `None`"),
         ("first-writer", [("writers[0]", "writers[-1]")], "is the first to write"),
         ("first-writer", [("handle.remove()", "pass")], "hooks are left"),
         ("first-writer", [("kept and ", "")], "KeyError"),
@@ -193,3 +200,28 @@ def tool(name, *edits):
 )
 def test_the_lessons_tools_are_checked_by_what_they_do(name, edits, says):
     assert says in repr(check_tool(name, tool(name, *edits)))
+
+
+def test_the_lessons_tools_find_the_faults_that_its_prose_names(kernel):
+    sources = {cell.id: cell.source for cell in cells(LESSON, "code")}
+    for cell in ("imports", "library", "fails", "stale-slots", "made-by"):
+        assert not kernel.run(sources[cell]).error
+    assert kernel.run("len([*backbone.modules()])").text == "145\n"
+    kernel.run(tool_text("first-writer"))
+    fixed = kernel.run(sources["fix-writer"]).text
+    assert fixed == "module 10.mix.1: Dropout(p=0.1, inplace=True)\nNo error.\n"
+
+    kernel.run(sources["first-hunt"])  # its backward call frees a part of the graph, and fails
+    assert kernel.run("[slot for _, slot in stale_slots(loss)]").text == "['_saved_result']\n"
+
+
+def test_a_write_between_two_modules_is_seen_by_the_second():
+    class Container(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.Tanh(), nn.Softsign()
+
+        def forward(self, x):
+            return self.second(self.first(x).add_(1))
+
+    assert tool("first-writer")(Container(), torch.ones(2), "first") == "second"

@@ -80,4 +80,4 @@ def test_bad_input_is_refused_and_nothing_is_written(tmp_path, capsys, options, 
 def test_the_benchmark_scores_what_it_plants(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["hunts.py", "--count", "3", "--fix", "1"])
     runpy.run_path(str(ROOT / "benchmarks" / "hunts.py"))["main"]()
-    assert re.search(r"^all +3 +3 100% +1 +1 100% +0$", capsys.readouterr().out, re.M)
+    assert re.search(r"^all +3 +3 100.0% +1 +1 100.0% +0$", capsys.readouterr().out, re.M)

@@ -48,7 +48,7 @@ class Practice:
             raise GradblameError("Hunts need a notebook. For a sheet, run `gradblame hunts`.")
         self._named: dict[str, set[int]] = {}
         """The line that was last marked in each hunt. A fix may delete it."""
-        self._met: Counter[FaultEdit | None] = Counter()
+        self._met: Counter[FaultEdit] = Counter()
         self._shell.register_magic_function(self._magic, "cell", answers.MAGIC)
         warm_up()
 
@@ -57,10 +57,11 @@ class Practice:
         if kind and kind not in NAMES:
             raise catalog.no_such("kind", str(kind), NAMES)
         seeds = map(str, count(secrets.randbelow(10**6)))
-        fitting = islice((seed for seed in seeds if kind in ("", hunt(seed).kind)), _DRAWS)
-        seed = min(fitting, key=lambda each: self._met[hunt(each).fault])
-        if fault := hunt(seed).fault:
-            self._met[fault] += 1
+        drawn = [*islice((seed for seed in seeds if kind in ("", hunt(seed).kind)), _DRAWS)]
+        if hunt(seed := drawn[0]).fault:
+            faults = {each: fault for each in drawn if (fault := hunt(each).fault)}
+            seed = min(faults, key=lambda each: self._met[faults[each]])
+            self._met[faults[seed]] += 1
         self.reset(seed)
 
     def reset(self, name: int | str) -> None:
@@ -184,7 +185,7 @@ def _open_widget(answer: str, cell: str) -> None:
     from gradblame.api import Report
 
     control = Judge(cells_program([Source(cell, "\n" + answer)])).control()
-    if control.diagnosis and control.findings:
+    if control.diagnosis and (control.findings or control.diagnosis.warnings):
         _show("This is what gradblame finds in the cell as it is now:")
         display(Report(control.diagnosis))
 

@@ -43,7 +43,8 @@ class Gain:
         names = [name for name in TEST_HUNTS if name.startswith(test)]
         if self.marks.keys().isdisjoint(names):
             return {}
-        return {hunt_named(name).kind: self.marks.get(name, [False] * 3) for name in names}
+        marks = {hunt_named(name).kind: self.marks.get(name, [False] * 3) for name in names}
+        return dict(sorted(marks.items()))  # the test's own order would give its answers away
 
     def __repr__(self) -> str:
         before, after = (self.by_kind(test) for test in SEEDS)
