@@ -106,3 +106,20 @@ def test_after_a_fix_the_graph_is_that_of_the_iteration_with_the_fault(kernel):
     assert panel["iteration"] == saved["pages"][before]["panels"][0]["iteration"] == 2
     assert "gb-grad-finite" in panel["view"]["whole"]["svg"]
     assert "gb-grad-zero" not in panel["view"]["whole"]["svg"]
+
+
+def test_find_fixes_lists_no_edit_and_no_title_twice(kernel):
+    kernel.run(
+        "%%gradblame\nimport torch\nmodel = torch.nn.Linear(2, 1)\n"
+        "sizes = [p.abs().sum().item() for p in model.parameters()]\n"
+        "penalty = torch.tensor(sizes).sum()\n"
+        "loss = model(torch.ones(2)).sum() + 0.1 * penalty\nloss.backward()"
+    )
+    found = kernel.run(
+        "import json; from gradblame.widget.widget import displayed\n"
+        "bench = displayed.popitem()[1].workbench\n"
+        "print(json.dumps([(f.title, str(f.edit)) for f in bench.find(bench.offer.limits).fixes]))",
+        history=False,
+    )
+    titles, edits = zip(*json.loads(found.text), strict=True)
+    assert len(set(titles)) == len(set(edits)) == len(titles) > 1
