@@ -237,3 +237,16 @@ def test_a_write_in_a_closure_is_not_taken_for_the_update():
     """).findings
     assert finding.cause == "in-place"
     assert finding.notes[-1].startswith("Make a new tensor")
+
+
+@pytest.mark.parametrize(
+    ("op", "advice", "followed"),
+    [
+        ("exp", "`.clone()` the earlier operation's result", "y = x.exp().clone()"),
+        ("sin", "give the earlier operation a `.clone()`", "y = x.clone().sin()"),
+    ],
+)
+def test_the_advice_to_clone_works_for_a_saved_result_and_a_saved_input(op, advice, followed):
+    text = "x = 2 * torch.ones(2, requires_grad=True)\n{}\nx += 1\ny += 1\ny.sum().backward()"
+    assert advice in run(text.format(f"y = x.{op}()")).findings[0].notes[-1]
+    assert run(text.format(followed)).error is None

@@ -8,19 +8,13 @@ _UPDATE = (
     "Update the weights only after this backward call, or run the forward pass again after the "
     "update. If this loss should not reach those weights, detach the value that leads to them."
 )
-_OUT_OF_PLACE = (
-    "Make a new tensor in place of the write, as `x = x + y` does for `x += y`. If the write must "
-    "stay, give the earlier operation a `.clone()`."
-)
+_OUT_OF_PLACE = "Make a new tensor in place of the write, as `x = x + y` does for `x += y`."
+_BY_INDEX = "Write into a `.clone()`, or collect the parts in a list and `torch.stack` them."
 _BY_CAUSE = {
     "step": _UPDATE,
     "fused": _UPDATE,
     "inplace-flag": "Pass `inplace=False`.",
     "out": "Drop `out=`, and assign the result.",
-    "index": (
-        "Write into a `.clone()`, or collect the parts in a list and `torch.stack` them. If the "
-        "write must stay, give the earlier operation a `.clone()`."
-    ),
     "max-norm": "Do the lookups first, or give the earlier operation a `.clone()` of the weight.",
     "broadcast": "Pass `broadcast_buffers=False`, or run both batches in one forward pass.",
     "collective": "Give the collective a `.clone()`.",
@@ -34,4 +28,9 @@ _BY_CAUSE = {
 def advice_on_write(cause: str, edge: Edge) -> str:
     if edge.is_weight and cause in ("in-place", "data", "kernel", "hook"):
         return _UPDATE
-    return _BY_CAUSE.get(cause, _OUT_OF_PLACE)
+    if cause in _BY_CAUSE:
+        return _BY_CAUSE[cause]
+    advice = _BY_INDEX if cause == "index" else _OUT_OF_PLACE
+    if edge.saved.source == edge.node.id:  # it saved its own result, so a copied input is no help
+        return f"{advice} If the write must stay, `.clone()` the earlier operation's result."
+    return f"{advice} If the write must stay, give the earlier operation a `.clone()`."
