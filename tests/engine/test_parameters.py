@@ -156,3 +156,15 @@ def test_an_error_in_backward_explains_the_gradient_that_never_came():
     """).diagnosis.parameters
     failed = [(one.name, one.failed, one.kind) for one in records if one.failed]
     assert failed == [(f"actor.{name}", "gradient", "overwritten") for name in ("weight", "bias")]
+
+
+def test_one_zero_gradient_before_an_error_is_no_failure():
+    records = run("""
+        cell, state = nn.RNNCell(1, 2), torch.zeros(2)
+        opt = torch.optim.SGD(cell.parameters(), lr=0.1)
+        for _ in range(2):
+            state = cell(torch.ones(1), state)
+            state.sum().backward()
+            opt.step()
+    """).diagnosis.parameters
+    assert [(one.updates, one.failed) for one in records] == [(1, "")] * 4

@@ -10,7 +10,7 @@ from gradblame.kinds import spec_of
 from gradblame.model.finding import Finding
 from gradblame.model.parameters import ParameterRecord
 from gradblame.model.site import Site
-from gradblame.record.gradient_use import GradientUse
+from gradblame.record.gradient_use import ENOUGH_STEPS, GradientUse
 
 
 def parameter_records(
@@ -29,6 +29,8 @@ def parameter_records(
         if not use.is_meant_to_learn:
             continue
         name, failed = use.name if use.tensor else "", use.failed_link
+        if raised and failed == "non-zero" and use.updates < ENOUGH_STEPS:
+            failed = ""  # a first gradient is often zero, as from an RNN's first state
         was_stopped = failed == "gradient" and use.in_failed_call and uses.steps > 0
         finding = explanations.get((name, failed), raised if was_stopped else None)
         # A program that copies its network at each step gets one record for all the copies.
