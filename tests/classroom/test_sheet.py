@@ -87,6 +87,12 @@ def test_a_line_that_only_takes_part_does_not_open_the_graph(kernel, name, line)
     assert not has_graph(executed)
 
 
+def test_a_mark_in_a_correct_program_is_answered(kernel):
+    assert "is not guilty" not in attempt(kernel, "rounded-codes").text
+    marked = attempt(kernel, "rounded-codes", ("import torch\n", "import torch  # guilty\n"))
+    assert "The line that you marked is not guilty" in marked.text
+
+
 def test_the_line_that_must_change_is_told_from_the_guilty_one(kernel):
     line = "output.mean(dim=0)"
     text = attempt(kernel, "running-centre", (line, f"{line}  # guilty")).text

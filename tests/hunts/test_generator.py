@@ -93,7 +93,7 @@ def test_a_fault_that_does_not_show_is_refused(kind):
         ("EPSILON = 1e-12", "EPSILON = 1e-8", ""),
         ("loss.backward()", "(loss / 2).backward(retain_graph=True); (loss / 2).backward()", ""),
         ("loss.backward()", "(1.01 * loss).backward()", "wrong gradient at its update 1"),
-        ("loss.backward()", "pass", "is in no update"),
+        ("loss.backward()", "pass", "is never updated"),
         ("loss.backward()", "loss.backward(); 1 / 0", "raises an error"),
         ("loss.backward()", "loss.backward()\n    if step == 2: break", "has 2 updates"),
         ("EPSILON = 1e-12", "EPSILON = 0", "not finite"),

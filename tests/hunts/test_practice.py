@@ -188,6 +188,7 @@ def tool(name, *edits):
         ("first-writer", [("tensor=output,", "tensor=output.clone(),")], "returns `None`"),
         ("first-writer", [("tensor=output,", "tensor=output.data,")], "returns `None`"),
         ("first-writer", [("writers[0]", "writers[-1]")], "is the first to write"),
+        ("first-writer", [('!= kept["version"]', "> 0")], "is the first to write"),
         ("first-writer", [("handle.remove()", "pass")], "hooks are left"),
         ("first-writer", [("kept and ", "")], "KeyError"),
         ("first-bad", [], "Passed"),

@@ -67,6 +67,8 @@ def feedback_on(
         graph, advice = graph if named else None, [reply]
     if result.status == "passed":
         advice = [exercise.explanation.strip(), f"That makes {progress!r}" if progress else ""]
+        if marked_lines(program) and exercise.starter in exercise.solved():
+            advice.insert(0, "The line that you marked is not guilty: this program had no fault.")
     paragraphs = tuple(filter(None, advice))
     error = wrapped(result.error)
     return Feedback(

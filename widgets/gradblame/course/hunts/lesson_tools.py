@@ -30,9 +30,10 @@ def check_tool(name: str, tool: Callable[..., Any]) -> TaskResult:
 
 def _first_writer(tool: Callable[..., Any]) -> str:
     for before, between in product(range(3), repeat=2):
-        # The first write is innocent. The last two reach the output of Tanh, through any views.
+        # The first write is innocent. The last two reach the saver's output, through any views.
         layers = [nn.Linear(3, 3), nn.ReLU(inplace=True), *[nn.Softsign() for _ in range(before)]]
-        layers += [nn.Tanh(), *[nn.Flatten() for _ in range(between)]]
+        saver = nn.ReLU(inplace=True) if between == 1 else nn.Tanh()  # its output is at version 1
+        layers += [saver, *[nn.Flatten() for _ in range(between)]]
         model = nn.Sequential(*layers, nn.ELU(inplace=True), nn.ReLU(inplace=True), nn.Linear(3, 1))
         maker, wanted = str(2 + before), str(len(layers))
         found = tool(model, torch.randn(2, 3), maker)

@@ -111,7 +111,7 @@ def difference(found: PlainRun, right: PlainRun) -> str:
     return f"`{found.name_of(unmatched[0].parameter)}` should not be updated." if unmatched else ""
 
 
-_NEVER = (0, "is in no update. It lacks a gradient or an optimizer, or has other first values")
+_NEVER = (0, "is never updated. It has no gradient, no optimizer, or other starting values")
 
 
 def _first_problem(found: _History, wanted: _History) -> tuple[int, str]:

@@ -124,13 +124,16 @@ def engine_wrong_gradient(overwrite_one: Function) -> str:
     right = _run(_PYTORCH, [program, "backward(loss)"])["x"].grad.numpy()
     with _plain_saving(overwrite_one):
         parts = vars(engine) | {"overwrite_one": overwrite_one}
-        got = _run(parts, [program, "overwrite_one(x, a, b, c)", "backward(loss)"])
+        steps = [program, "memory = b.values", "overwrite_one(x, a, b, c)", "backward(loss)"]
+        got = _run(parts, steps)
     require(
         not np.allclose(got["x"].grad, right),
         "The gradient is still right. Which of the four tensors does `backward` read?",
     )
     changed = not np.allclose(got["b"].values, np.exp([0.0, 2.0]))
     require(changed, "The gradient is wrong, but not because of a write to a saved tensor.")
+    is_write = got["b"].values is got["memory"]
+    require(is_write, "That gives the tensor a new array. A write changes the array that it has.")
     return (
         f"The gradient should be `{right.round(2).tolist()}`. With no version check, your engine "
         f"gives `{got['x'].grad.round(2).tolist()}`, and no error. `exp` saved `b`."
