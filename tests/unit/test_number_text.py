@@ -46,7 +46,7 @@ def test_two_values_are_written_in_the_same_form():
 @pytest.mark.parametrize(
     ("from_now", "change", "text"),
     [
-        (Numbers((99,), 2.0), 2.0, "norm 2 (200% off)"),
+        (Numbers((99,), 2.0), 2.0, "200% off"),
         (Numbers((99,), 2.0), 0.0, "norm 2 (the same)"),
         (Numbers((99,), "nan", nans=99), None, "NaN in 99 of 99"),
         (None, None, "an error"),

@@ -109,11 +109,14 @@ def test_after_a_fix_the_graph_is_that_of_the_iteration_with_the_fault(kernel):
 
 
 def test_find_fixes_lists_no_edit_and_no_title_twice(kernel):
+    record_latest(kernel)
     kernel.run(
         "%%gradblame\nimport torch\nmodel = torch.nn.Linear(2, 1)\n"
         "sizes = [p.abs().sum().item() for p in model.parameters()]\n"
         "penalty = torch.tensor(sizes).sum()\n"
-        "loss = model(torch.ones(2)).sum() + 0.1 * penalty\nloss.backward()"
+        "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)\n"
+        "loss = model(torch.ones(2)).square().sum() + 0.1 * penalty\n"
+        "loss.backward()\noptimizer.step()"
     )
     found = kernel.run(
         "import json; from gradblame.widget.widget import displayed\n"
