@@ -74,8 +74,25 @@ column = t[:, None]
 slopes = torch.autograd.grad(net(x * t[:, None]).sum(), [x, column], create_graph=True)
 sum(slopes).square().mean().backward()
 """
+HIDDEN_EARLY = """\
+maker, critic = nn.Linear(2, 2), nn.Linear(2, 1)
+first, second = (torch.optim.SGD(net.parameters(), lr=0.1) for net in (critic, maker))
+for _ in range(3):
+    fake = maker(torch.randn(4, 2)).tanh()
+    fake.data *= 2
+    first.zero_grad()
+    critic(fake.detach()).mean().backward()
+    first.step()
+    second.zero_grad()
+    critic(fake).mean().backward(inputs=list(maker.parameters()))
+    second.step()
+"""
 
 EDITS = {
+    HIDDEN_EARLY: {
+        "recorded": ({"fake.data *= 2": "fake = fake * 2"}, "changed", ["path"], True),
+        "another factor": ({"fake.data *= 2": "fake = fake * 3"}, "changed", ["forward"], False),
+    },
     SMALL_TERM: {
         "guarded": ({"w.sqrt()": "(w.abs() + 1e-6).sqrt()"}, "changed", [], True),
         "without the term": ({" + 0.001 * w.sqrt().sum()": ""}, "changed", [], False),
@@ -156,6 +173,7 @@ EDITS = {
     "text",
     EDITS,
     ids=[
+        "a hidden write before another loss",
         "a NaN in a small term",
         "a straight-through estimator",
         "an unused input",

@@ -174,9 +174,17 @@ class Evidence:
         return is_smaller and ours[:fault] == theirs[:fault] and self.has_as_many_calls()
 
     def shows_a_write(self) -> bool:
-        """Whether the edit reaches the same loss with fewer writes that autograd does not see."""
-        pair = self._first_passes()
-        return bool(pair and pair[1].hidden_writes < pair[0].hidden_writes)
+        """Whether the edit reaches the same loss with fewer writes that autograd does not see.
+
+        Earlier calls count too: a GAN makes its samples before the critic's backward call.
+        """
+        if not (pair := self._first_passes()):
+            return False
+        ours, theirs = (
+            sum(one.hidden_writes for one in trace.passes[: trace.passes.index(call) + 1])
+            for trace, call in zip((self.reference, self.edit), pair, strict=True)
+        )
+        return theirs < ours
 
     def adds_a_path(self) -> bool:
         """Whether the edit reaches the same loss with a larger graph."""
