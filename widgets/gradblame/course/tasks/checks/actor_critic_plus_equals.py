@@ -8,16 +8,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from gradblame.course.tasks.comparing import (
-    Function,
-    require,
-    require_same_function,
-)
-from gradblame.course.tasks.examples import (
-    between,
-    leaf,
-    numbers,
-)
+from gradblame.course.tasks.comparing import Function, require, require_same_function
+from gradblame.course.tasks.examples import between, leaf, numbers
 
 
 def place_the_detach(total_loss: Function) -> str:

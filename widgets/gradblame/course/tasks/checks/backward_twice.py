@@ -9,14 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from gradblame.course.tasks.comparing import (
-    Function,
-    require_same_training,
-)
-from gradblame.course.tasks.examples import (
-    between,
-    numbers,
-)
+from gradblame.course.tasks.comparing import Function, require_same_training
+from gradblame.course.tasks.examples import between, numbers
 
 
 def many_heads(update: Function) -> str:

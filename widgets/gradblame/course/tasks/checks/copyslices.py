@@ -8,17 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from gradblame.course.tasks.comparing import (
-    Function,
-    require,
-    require_same_function,
-)
-from gradblame.course.tasks.examples import (
-    between,
-    examples,
-    numbers,
-    tried,
-)
+from gradblame.course.tasks.comparing import Function, require, require_same_function
+from gradblame.course.tasks.examples import between, examples, numbers, tried
 from gradblame.course.tasks.task import NotYet
 
 

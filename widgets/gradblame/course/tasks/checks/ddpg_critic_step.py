@@ -9,17 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from gradblame.course.tasks.comparing import (
-    Function,
-    require_names,
-    require_same_training,
-)
-from gradblame.course.tasks.examples import (
-    between,
-    examples,
-    numbers,
-    tried,
-)
+from gradblame.course.tasks.comparing import Function, require_names, require_same_training
+from gradblame.course.tasks.examples import between, examples, numbers, tried
 
 
 def find_by_shape(candidates: Function) -> str:

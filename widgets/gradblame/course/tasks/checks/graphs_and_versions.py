@@ -4,15 +4,8 @@ from __future__ import annotations
 
 import re
 
-from gradblame.course.tasks.comparing import (
-    Function,
-    require,
-    require_same_function,
-)
-from gradblame.course.tasks.examples import (
-    between,
-    leaf,
-)
+from gradblame.course.tasks.comparing import Function, require, require_same_function
+from gradblame.course.tasks.examples import between, leaf
 
 
 def read_the_message(shape: object, operation: object, writes: object) -> str:

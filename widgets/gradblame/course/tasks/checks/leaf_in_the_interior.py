@@ -5,19 +5,8 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from gradblame.course.tasks.comparing import (
-    Function,
-    require,
-    require_close,
-    require_same_function,
-)
-from gradblame.course.tasks.examples import (
-    between,
-    examples,
-    leaf,
-    numbers,
-    tried,
-)
+from gradblame.course.tasks.comparing import Function, require, require_close, require_same_function
+from gradblame.course.tasks.examples import between, examples, leaf, numbers, tried
 
 
 def set_a_parameter(set_first_bias: Function) -> str:

@@ -12,14 +12,7 @@ from gradblame.course.tasks.comparing import (
     require_names,
     require_same_function,
 )
-from gradblame.course.tasks.examples import (
-    between,
-    examples,
-    leaf,
-    one_of,
-    shuffled,
-    tried,
-)
+from gradblame.course.tasks.examples import between, examples, leaf, one_of, shuffled, tried
 
 
 def make_a_leaf(small_weights: Function) -> str:

@@ -8,17 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from gradblame.course.tasks.comparing import (
-    Arguments,
-    Function,
-    require,
-    require_same_function,
-)
-from gradblame.course.tasks.examples import (
-    between,
-    numbers,
-    shuffled,
-)
+from gradblame.course.tasks.comparing import Arguments, Function, require, require_same_function
+from gradblame.course.tasks.examples import between, numbers, shuffled
 
 
 def large_scores(log_sum_exp: Function) -> str:

@@ -10,15 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from gradblame.course.tasks.comparing import (
-    Function,
-    require,
-    require_same_function,
-)
-from gradblame.course.tasks.examples import (
-    between,
-    numbers,
-)
+from gradblame.course.tasks.comparing import Function, require, require_same_function
+from gradblame.course.tasks.examples import between, numbers
 from gradblame.course.tasks.task import NotYet
 
 _GUILTY_LINES = {"F", "I"}

@@ -8,16 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from gradblame.course.tasks.comparing import (
-    Function,
-    require_same_function,
-    require_same_training,
-)
-from gradblame.course.tasks.examples import (
-    between,
-    leaf,
-    numbers,
-)
+from gradblame.course.tasks.comparing import Function, require_same_function, require_same_training
+from gradblame.course.tasks.examples import between, leaf, numbers
 
 
 def join_the_cut(rotate: Function) -> str:

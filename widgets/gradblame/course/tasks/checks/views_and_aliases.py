@@ -5,14 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from gradblame.course.tasks.comparing import (
-    Function,
-    require_same_function,
-)
-from gradblame.course.tasks.examples import (
-    between,
-    leaf,
-)
+from gradblame.course.tasks.comparing import Function, require_same_function
+from gradblame.course.tasks.examples import between, leaf
 
 
 def own_memory(without_first_column: Function) -> str:

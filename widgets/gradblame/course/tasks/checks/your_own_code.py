@@ -8,19 +8,8 @@ from itertools import cycle
 import torch
 from torch import nn
 
-from gradblame.course.tasks.comparing import (
-    Function,
-    require,
-    require_same_function,
-)
-from gradblame.course.tasks.examples import (
-    between,
-    describe,
-    examples,
-    numbers,
-    one_of,
-    tried,
-)
+from gradblame.course.tasks.comparing import Function, require, require_same_function
+from gradblame.course.tasks.examples import between, describe, examples, numbers, one_of, tried
 
 # These are text, because gradblame reports only on the user's code and not on its own.
 _ITERATION = """\
