@@ -65,14 +65,12 @@ class EditAttempt:
         return next(filter(None, (one.proposal.drawback for one in self.steps)), "")
 
     @property
-    def is_last_resort(self) -> bool:
+    def is_known_wrong(self) -> bool:
         return bool(self.later_fault or self.drawback)
 
     @property
     def objection(self) -> str:
         """Why it is not recommended, where its verdict alone does not say."""
-        if self.recommended:
-            return ""
         return self.later_fault or self.drawback or _NOT_EXPECTED * (self.standing == "changed")
 
     @property
@@ -86,8 +84,12 @@ class EditAttempt:
         return bool(failure and failure.exception in _TYPE_ERRORS and not failure.in_unedited)
 
     @property
+    def passes(self) -> bool:
+        return self.standing in ("verified", "expected")
+
+    @property
     def recommended(self) -> bool:
-        return self.standing in ("verified", "expected") and not self.later_fault
+        return self.passes and not self.is_known_wrong
 
     @property
     def kept_gradients(self) -> bool:

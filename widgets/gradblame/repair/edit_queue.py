@@ -72,18 +72,13 @@ class EditQueue:
     def best(self) -> EditAttempt | None:
         return min((one for one in self.listed() if one.recommended), key=sort_key, default=None)
 
-    @property
-    def _to_beat(self) -> EditAttempt | None:
-        """The best fix, unless any other would be better."""
-        return best if (best := self.best) and not best.drawback else None
-
     def pending(self) -> list[EditAttempt]:
-        """Return what is still worth a trial, likeliest first. Usual mistakes come last."""
-        best, tried = self._to_beat, self.tried
+        """Return what is still worth a trial, likeliest first. Known wrong edits come last."""
+        best, tried = self.best, self.tried
         room = max(_MOST_TRIALS[best.verdict if best else ""] - len(tried), 0)
         untried = sorted((one for one in self.attempts if not one.judgement), key=sort_key)
         tidying = [one for one in untried if one.parent and one.parent.recommended]
-        wrong = [one for one in untried if one.is_last_resort]
+        wrong = [one for one in untried if one.is_known_wrong]
         families = {one.family for one in tried if one.recommended}
         hopeful = [
             one
@@ -94,7 +89,7 @@ class EditQueue:
 
     def essential(self) -> list[EditAttempt]:
         """Return the pending attempts that a slow program is worth: those that could be best."""
-        best = self._to_beat
+        best = self.best
         if best and best.verdict == "verified":
             return []
         hopeful = [one for one in self.pending() if not one.drawback and one.family != TIDY]
@@ -135,7 +130,9 @@ class EditQueue:
 
     def listed(self) -> list[EditAttempt]:
         """Return the tried edits. The steps that lead to a fix count as a part of that fix."""
-        fitting = [one for one in self.tried if not one.is_ill_typed]
+        fitting = [
+            one for one in self.tried if not (one.is_ill_typed or (one.drawback and one.passes))
+        ]
         whole = [one for one in fitting if one.family != TIDY or _holds_up(one)]
         on_the_way = {step for one in whole if one.recommended for step in one.steps[:-1]}
         fixes = [_titles(one) for one in whole if one.recommended]

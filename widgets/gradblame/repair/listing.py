@@ -27,8 +27,6 @@ def candidate(
     for one in earlier:
         if one.judgement and one.verdict == "changed" and judgement.verdict == "verified":
             judgement = structs.replace(one.judgement, diagnosis=judgement.diagnosis)
-    if attempt.recommended and attempt.drawback:
-        judgement = structs.replace(judgement, notes=(attempt.drawback, *judgement.notes))
     files = edited_files(original, after)
     return Candidate(
         id=attempt.id,

@@ -17,17 +17,16 @@ def sort_key(attempt: EditAttempt) -> tuple[object, ...]:
     return (
         # 1. The judge decides first: an edit that works comes before one that may, or does not.
         not attempt.recommended,
-        # 2. What is usually a mistake comes after the other edits that work, or that do not.
-        attempt.is_last_resort,
-        # 3. A fix mends the whole fault. A copy stops the overwrite, and leaves the write hidden.
+        # 2. A fix mends the whole fault. A copy stops the overwrite, and leaves the write hidden.
         not (attempt.recommended and any(one.shows_write for one in proposals)),
-        # 4. What keeps the training needs no decision by the user.
+        # 3. What keeps the training needs no decision by the user. A known mistake comes last.
+        attempt.is_known_wrong,
         _STANDINGS.index(standing),
-        # 5. No trial can choose between two changes, so what is known of the fault does.
+        # 4. No trial can choose between two changes, so what is known of the fault does.
         _change(attempt) if standing in ("expected", "changed") else (),
-        # 6. The smaller edit is easier to check, and one within a line is smaller still.
+        # 5. The smaller edit is easier to check, and one within a line is smaller still.
         size(attempt) if attempt.recommended else (),
-        # 7. The likelier edit comes first. This alone orders the trials.
+        # 6. The likelier edit comes first. This alone orders the trials.
         attempt.unlikelihood,
         attempt.id,
     )

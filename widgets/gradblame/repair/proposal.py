@@ -32,4 +32,4 @@ class Proposal:
     difference: str = ""
     """What it computes differently if it is `changed`, to set it beside a verified edit."""
     drawback: str = ""
-    """Why it is a last resort, even if its trial passes."""
+    """Why it is a mistake. It is tried to show how it fails, and is not listed if it does not."""

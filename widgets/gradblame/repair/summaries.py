@@ -84,7 +84,7 @@ def ended_early(control: Outcome, why_stopped: str) -> str:
 
 def other_meaning(ranked: Sequence[EditAttempt]) -> list[str]:
     """Say how a `changed` edit differs from the best one, where that is `verified`."""
-    working = [one for one in ranked if not one.is_last_resort]
+    working = [one for one in ranked if not one.is_known_wrong]
     if not working or working[0].verdict != "verified":
         return []
     return [
