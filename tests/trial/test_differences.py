@@ -99,6 +99,13 @@ EDITS = {
     },
     ESTIMATED: {
         "the codes in the loss": ({"(passed, z)": "(codes, z)"}, "changed", ["path"], True),
+        "on a rewritten line": (
+            {"passed = z + (codes - z).detach()": "passed, own = z + (codes - z).detach(), codes"}
+            | {"(passed, z)": "(own, z)"},
+            "changed",
+            ["path"],
+            True,
+        ),
         "taken apart": ({".detach()": ""}, "changed", ["path"], False),
     },
     ONE_UNUSED: {
@@ -193,6 +200,19 @@ def test_the_type_of_a_difference_and_whether_it_is_expected(text):
         found[name] = changes, one.verdict, [each.type for each in one.differences], one.is_expected
         assert ("That is expected" in one.reason) == one.is_expected, one.reason
     assert found == EDITS[text]
+
+
+def test_cutting_off_a_parameter_that_nothing_trains_is_masked():
+    text = """
+        net = nn.Linear(2, 1)
+        net.scale = nn.Parameter(torch.zeros(2)).exp()
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        for _ in range(4):
+            optimizer.zero_grad()
+            net(net.scale).square().sum().backward()
+            optimizer.step()
+    """
+    check(text, ({".exp()": ".exp().detach()"}, "masked: .*only cuts that parameter off"))
 
 
 def test_every_finding_sets_the_reference():

@@ -63,8 +63,7 @@ def edited_lines(
         guilty = {
             index
             for index, one in enumerate(ours)
-            if any((one.statement.code_file, abs(n)) in at_fault for n in one.statement.lines)
-            and not isinstance(one.node, _FUNCTIONS)
+            if _is_at(one, at_fault) and not isinstance(one.node, _FUNCTIONS)
         }
         matcher = SequenceMatcher(None, [s.key for s in ours], [s.key for s in theirs], False)
         for tag, start, end, new_start, new_end in matcher.get_opcodes():
@@ -78,11 +77,23 @@ def edited_lines(
             removed, old = removed + gone, old + _without_moved_blocks(gone, theirs)
             added, new = added + come, new + _without_moved_blocks(come, ours)
     must_run = (tuple(one.statement for one in side) for side in (old, new))
-    edited = {(one.statement.code_file, abs(n)) for one in removed for n in one.statement.lines}
-    edits_one = any((code_file(before, site.file), site.line) in edited for site in estimators)
+    places = {(code_file(before, site.file), site.line) for site in estimators}
+    touched = [one for one in removed if _is_at(one, places)]
+    edits_one = not _detaches(touched) <= _detaches(added)
     return EditedLines(
         next(must_run), next(must_run), tuple(removed), tuple(added), tuple(kept), edits_one
     )
+
+
+def _is_at(one: Parsed, lines: set[tuple[str, int]]) -> bool:
+    return any((one.statement.code_file, abs(line)) in lines for line in one.statement.lines)
+
+
+def _detaches(statements: Iterable[Parsed]) -> set[str]:
+    """Return the `x.detach` and `x.data` in these statements."""
+    nodes = (node for one in statements for node in ast.walk(one.header))
+    attributes = (node for node in nodes if isinstance(node, ast.Attribute))
+    return {ast.dump(node) for node in attributes if node.attr in ("detach", "data")}
 
 
 def new_ignores(before: Program, after: Program) -> tuple[tuple[str, int], ...]:

@@ -262,6 +262,14 @@ class Evidence:
         histories = self.edit.histories
         return [h.name for h in histories if h.kind == "leaf" and h.stepped and not h.applied]
 
+    def cuts_off_an_untrained_leaf(self) -> bool:
+        """Whether the edit's backward calls reach fewer of the leaves that nothing updates."""
+        ours, theirs = (
+            sum(one.is_reached and not one.applied for one in trace.histories)
+            for trace in (self.reference, self.edit)
+        )
+        return theirs < ours
+
     def gives_no_gradient_to(self, names: Collection[str]) -> bool:
         """Whether the edit's optimizer still holds all of these, and none gets a gradient."""
         kept = [h for h in self.edit.histories if h.name in names and h.stepped]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gradblame.kinds import spec_of
 from gradblame.model.judgement import Difference, Judgement, Verdict
 from gradblame.text import sentence
 from gradblame.trial.compare.non_finite import recoveries, stopped_learning
@@ -336,6 +337,13 @@ class Rules:
                 return self._masked(
                     f"nothing updates {phrases.names(left) or 'the parameter'} yet. "
                     "That is right only for a parameter that is not meant to learn"
+                )
+        if policy.raised and evidence.is_match and evidence.cuts_off_an_untrained_leaf():
+            hidden = self._expectation.hidden_findings()
+            if frozen := [one for one in hidden if spec_of(one.kind).judging.adds_update]:
+                return self._masked(
+                    f"it hid a second fault: {phrases.faults(frozen)}. The edit only cuts that "
+                    "parameter off, so it still cannot learn"
                 )
         why = next(
             (one.masked_if_unchanged for one in policy.causes if one.masked_if_unchanged), ""
