@@ -5,7 +5,7 @@ import json
 WIDGET = """
 import ipywidgets, msgspec
 registry = getattr(ipywidgets.widgets.widget, "_instances", None) or ipywidgets.Widget.widgets
-bench = [one for one in registry.values() if one.has_trait("opening")][-1]._workbench
+bench = [one for one in registry.values() if one.has_trait("opening")][-1].workbench
 limits = bench.offer.limits
 """
 
