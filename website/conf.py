@@ -24,6 +24,7 @@ smartquotes = False  # PyTorch's messages are quoted exactly
 
 html_theme = "furo"
 html_show_copyright = html_copy_source = False
+html_show_search_summary = False  # it fetches each page found, which fails for a local file
 html_static_path = ["../build/site-source/_static"]
 html_extra_path = ["../build/site-source/_extra"]
 html_css_files = ["widget.css", "site.css"]
