@@ -770,3 +770,27 @@ def test_a_flat_relu_gives_zeros_and_a_frozen_or_unused_parameter_none():
 def test_a_very_small_update_is_lost_in_rounding():
     found = run("before = w.clone(); w.sum().backward(); torch.optim.SGD([w], lr=1e-9).step()")
     assert torch.equal(found["w"], found["before"])
+
+
+# 13. Hunts in code that you did not write
+
+
+def test_reading_a_saved_attribute_runs_the_version_check():
+    assert error_of("y = w.exp(); y.grad_fn._saved_result") == ""
+    assert IN_PLACE in error_of("y = w.exp(); node = y.grad_fn; y += 1; node._saved_result")
+    assert FREED in error_of("y = w.exp(); y.sum().backward(); y.grad_fn._saved_result")
+
+
+def test_an_inner_modules_hook_runs_first_and_changes_nothing():
+    model, x, ended = nn.Sequential(nn.Sequential(nn.Tanh())), torch.ones(2), []
+    for name, module in model.named_modules():
+        module.register_forward_hook(lambda *_, name=name: ended.append(name))
+    assert torch.equal(model(x), x.tanh())
+    assert ended == ["0.0", "0", ""]
+
+
+def test_only_the_output_itself_shows_a_later_modules_write():
+    model, kept = nn.Sequential(nn.Tanh(), nn.ReLU(inplace=True)), []
+    model[0].register_forward_hook(lambda _, __, out: kept.extend([out, out.clone(), out.data]))
+    model(torch.ones(2, requires_grad=True))
+    assert [one._version for one in kept] == [1, 0, 0]
