@@ -38,6 +38,16 @@ def has_widget(ran):
     return any(WIDGET in each for each in ran.displays)
 
 
+def test_a_right_answer_that_retains_a_graph_is_told_so(kernel):
+    seed = seed_of("residual", "overwritten", "gains")
+    made = hunt(seed)
+    retained = made.solution.replace(".backward()", ".backward(retain_graph=True)")
+    for program in (made.solution, retained):
+        ran = kernel.run(f"%%hunt {seed}\n{answered(program, 'overwritten', *made.guilty)}")
+        assert "Passed" in ran.text
+        assert ("keeps a graph in memory" in ran.text) == (program is retained)
+
+
 def test_each_part_is_checked_apart_and_the_widget_waits_for_two(kernel):
     seed = seed_of("residual", "overwritten", "gains")
     made = hunt(seed)

@@ -35,6 +35,11 @@ _SILENT = (
     "change? Does each term of the loss give a gradient? Is each gradient cleared once, after its "
     "step? Does a write go through `.data` or NumPy?"
 )
+_RETAINS = "retain_graph=True"
+_NEEDLESSLY_RETAINED = (
+    f"Your `{_RETAINS}` gives the right updates here. But it keeps a graph in memory that the fix "
+    "above does not need."
+)
 
 
 class Practice:
@@ -113,6 +118,8 @@ class Practice:
             _show(_ASK if result.error else f"{_SILENT}\n\n{_ASK} For no fault, write `none`.")
         else:
             _show(_feedback(name, hunted, kind, named, marks, wrong))
+            if all(marks) and answer.count(_RETAINS) > hunted.solution.count(_RETAINS):
+                _show(_NEEDLESSLY_RETAINED)
             if marks == (True, True, False):
                 _open_widget(answer, cell)
 
