@@ -39,11 +39,11 @@ def has_widget(ran):
 
 
 def test_a_right_answer_that_retains_a_graph_is_told_so(kernel):
-    seed = seed_of("residual", "overwritten", "gains")
+    seed = seed_of("adversarial", "freed-graph", "")
     made = hunt(seed)
     retained = made.solution.replace(".backward()", ".backward(retain_graph=True)")
     for program in (made.solution, retained):
-        ran = kernel.run(f"%%hunt {seed}\n{answered(program, 'overwritten', *made.guilty)}")
+        ran = kernel.run(f"%%hunt {seed}\n{answered(program, 'freed-graph', made.guilty[0])}")
         assert "Passed" in ran.text
         assert ("keeps a graph in memory" in ran.text) == (program is retained)
 
