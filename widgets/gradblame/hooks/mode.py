@@ -19,6 +19,7 @@ from gradblame.hooks.op_table import OPS, Args, Kwargs
 from gradblame.hooks.private import next_sequence, uncompiled
 
 _NO_KEYWORDS: Kwargs = {}
+_GLOBALS, _known_op = globals(), OPS.get
 
 
 class Mode(TorchFunctionMode):
@@ -36,7 +37,7 @@ class Mode(TorchFunctionMode):
         kwargs = kwargs or _NO_KEYWORDS
         listener, prepared = self.listener, None
         try:  # as `faults.contain` does, less the cost of a call
-            op = OPS[func]
+            op = _known_op(func) or OPS[func]
             if op.is_query or listener is None:
                 func, listener = op.direct or func, None
             else:
@@ -49,7 +50,7 @@ class Mode(TorchFunctionMode):
         if listener is None:
             return func(*args, **kwargs)
         try:
-            result = func(*args, **kwargs)
+            result = func(*args, **kwargs) if kwargs else func(*args)
         except RuntimeError as error:
             retry = faults.contain(listener.op_failed, error, op, args, kwargs)
             if retry is None:
@@ -57,7 +58,7 @@ class Mode(TorchFunctionMode):
         else:
             try:
                 caller = sys._getframe(1)
-                while caller.f_globals is globals() and caller.f_back:  # a trial has several modes
+                while caller.f_globals is _GLOBALS and caller.f_back:  # a trial has several modes
                     caller = caller.f_back
                 return listener.after_op(op, args, kwargs, result, first_node, prepared, caller)
             except Exception as fault:

@@ -31,7 +31,7 @@ _MOST_DEAD_MODULES = 100
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
 _HANDLER = "__torch_function__"
 _USER, _PACKAGE = Owner.USER, Owner.PACKAGE
-_MODULE_CALL = private.MODULE_CALL
+_MODULE_CALL, _known_owner = private.MODULE_CALL, OWNERS.get
 
 
 class Place:
@@ -99,7 +99,7 @@ class Places:
     def here(self, call: str, frame: FrameType | None = None) -> Place:
         """Return the place of the running call. The search starts at `frame`, if it is given."""
         frame = start = frame or sys._getframe(1)
-        users: tuple[int, ...] = ()  # a code object holds its instructions, so a sum names one
+        key: tuple[Any, ...] = (call,)
         module = library = None
         below = in_function = False
         may_be_in_function = not is_grad_enabled()
@@ -107,22 +107,22 @@ class Places:
             code = frame.f_code
             if may_be_in_function and code.co_name == "forward" and function_of(code):
                 in_function = True
-            if (owner := OWNERS[code.co_filename]) is _USER:
-                users += (id(code) + frame.f_lasti,)
+            if (owner := _known_owner(code.co_filename) or OWNERS[code.co_filename]) is _USER:
+                key += (id(code) + frame.f_lasti,)  # code holds its instructions: a sum names one
                 if code.co_name == "<module>":
                     break
             elif code is _MODULE_CALL:
                 if module is None:
-                    module, below = frame.f_locals["self"], not users
-            elif owner is _PACKAGE and not users and library is None:
+                    module, below = frame.f_locals["self"], len(key) == 1
+            elif owner is _PACKAGE and library is None and len(key) == 1:
                 library = (code, frame.f_lasti)
             frame = frame.f_back
-        key: tuple[Any, ...] = (call, *users)
+        users = len(key) - 1
         if module is not None or library or in_function:
             key += (id(module), library and id(library[0]) + library[1], in_function)
         place = self._places.get(key)
         if place is None or (place.module is not None and place.module() is not module):
-            own = itertools.islice(filter(is_users, stack(start)), len(users))
+            own = itertools.islice(filter(is_users, stack(start)), users)
             found = [(one.f_code, one.f_lasti) for one in own]
             place = self._add(key, self._new(call, found, start), module, below)
             place.library, place.in_function = library, in_function

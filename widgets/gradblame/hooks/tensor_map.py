@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from types import MethodType
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet, ref
 
 from torch import Tensor, UntypedStorage
+from torch.nn import Parameter
 
 from gradblame.hooks.private import referent
 
@@ -15,6 +17,9 @@ Value = TypeVar("Value")
 
 _FEW = 1024
 _SEQUENCES = (list, tuple)
+# `isinstance` is slow for Tensor, which has a metaclass.
+_USUAL_TENSORS = frozenset({Tensor, Parameter})
+_PLAIN_VALUES = frozenset({int, float, bool, type(None)})
 _maps: WeakSet[TensorMap[Any]] = WeakSet()
 
 
@@ -41,7 +46,7 @@ class TensorMap(Generic[Value]):
     def set(self, tensor: Tensor | UntypedStorage, value: Value) -> None:
         key = id(tensor)
         self.by_id[key] = value
-        self._references[key] = ref(tensor, partial(self._forget, key))
+        self._references[key] = ref(tensor, MethodType(self._forget, key))
         if len(self._references) > self._sweep_at:
             self._references = {key: self._references[key] for key in self.by_id.copy()}
             self._sweep_at = 2 * len(self._references) + _FEW
@@ -77,7 +82,11 @@ def tensors_in(values: Iterable[Any], depth: int = 3) -> list[Tensor]:
     """Return the tensors among a call's arguments or results, including those in lists."""
     found = []
     for value in values:
-        if isinstance(value, Tensor):
+        if (kind := type(value)) in _USUAL_TENSORS:
+            found.append(value)
+        elif kind in _PLAIN_VALUES:
+            continue
+        elif isinstance(value, Tensor):
             found.append(value)
         elif depth and isinstance(value, _SEQUENCES) and not _is_plain_data(value):
             found += tensors_in(value, depth - 1)

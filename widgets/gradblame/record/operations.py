@@ -69,13 +69,15 @@ class Operations(OpListener):
             self._ops.add_nodes(place or self._places.nearest(name, caller), first_node, next_node)
         elif next_node != self._ops.end:
             self._ops.catch_up(first_node)
-        if name in ACCESSORS or self._derived.by_id:
-            with unobserved():
+        is_use = name in ACCESSORS or self._derived.by_id
+        if place is None and not is_use:
+            return result
+        with unobserved():
+            if is_use:
                 self._note_use(name, args, result, made_nodes, caller)
-        if place is not None:
-            if kwargs:
-                args = (*args, *kwargs.values())
-            with unobserved():
+            if place is not None:
+                if kwargs:
+                    args = (*args, *kwargs.values())
                 call = OpCall(name, args, tensors_in(args), result, (), made_nodes, place)
                 self.pass_to_collectors(call)
         return result

@@ -87,11 +87,17 @@ def joined(one: tuple[Crossing, ...], other: tuple[Crossing, ...]) -> tuple[Cros
     """Return both, with one crossing for each cut point, so that a loop's state does not grow."""
     if not one or not other or one is other:
         return one or other
+    if len(one) == len(other) == 1:
+        (first,), (second,) = one, other
+        return (_later(first, second),) if first.point is second.point else one + other
     latest = {crossing.point: crossing for crossing in one}
     for crossing in other:
         known = latest.setdefault(crossing.point, crossing)
         if known is not crossing:
-            newer = crossing if crossing.time >= known.time else known
-            leaves = known.leaves | crossing.leaves
-            latest[crossing.point] = replace(newer, leaves=leaves)
+            latest[crossing.point] = _later(known, crossing)
     return tuple(latest.values())[-_MOST_CROSSINGS:]
+
+
+def _later(one: Crossing, other: Crossing) -> Crossing:
+    newer = other if other.time >= one.time else one
+    return replace(newer, leaves=one.leaves | other.leaves)

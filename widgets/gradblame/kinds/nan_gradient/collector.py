@@ -85,7 +85,7 @@ class NanGradientCollector(Collector):
             return None
         if name in op_table.KEEP_STATISTICS:
             return lambda call: self._statistics.after_norm(call, self._forward.follow(call))
-        if name in op_table.RUN_ENGINE:
+        if name in op_table.RUN_ENGINE or not self._forward.needs(name):
             return None
         return self._follow_write if writes else self._forward.follow
 

@@ -36,6 +36,11 @@ class ForwardTrace:
         self.by_time: BoundedDict[int | None, Taint] = BoundedDict(_MOST_OPS)
         """For the ops that made nodes and had a non-finite operand or result."""
         self.stops, self.updates = Stops(logs), Updates()
+        self._has_marked = False
+
+    def needs(self, op: str) -> bool:
+        """Whether `follow` has anything to do for such an op."""
+        return self._has_marked or op not in KEEPS_FINITE
 
     def taint_of(self, tensor: torch.Tensor) -> Taint | None:
         return self._taints.get(private.storage_of(tensor)) if self._taints.by_id else None
@@ -43,6 +48,9 @@ class ForwardTrace:
     def mark(self, tensor: torch.Tensor, taint: Taint) -> None:
         if (storage := private.storage_of(tensor)) is not None:
             self._taints.set(storage, taint)
+        if not self._has_marked:
+            self._has_marked = True
+            self._logs.op_handlers.clear()
 
     def clear(self) -> None:
         self._taints.clear()
