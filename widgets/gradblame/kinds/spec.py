@@ -138,7 +138,7 @@ class KindSpec:
 
     def raises(self, message: str) -> bool:
         """Whether an error message of PyTorch's is this kind's."""
-        return any(part in message for part in self.messages)
+        return bool(message) and any(part in message for part in self.messages)
 
     def load_collector(self) -> type[Collector]:
         loaded: type[Collector] = resolve_name(self.collector)

@@ -63,7 +63,10 @@ class BackwardEnded(Event, frozen=True):
     """The program has code that runs during backward, and so may read a gradient there."""
 
     def evidence_of(self, wanted: type[Evidence]) -> Evidence | None:
-        return next((item for item in self.evidence if isinstance(item, wanted)), None)
+        for item in self.evidence:
+            if isinstance(item, wanted):
+                return item
+        return None
 
 
 class Stepped(Event, frozen=True):

@@ -39,6 +39,12 @@ class OpCall(Struct, frozen=True, gc=False):
     place: Place = UNKNOWN
     """Known for `after_deep_op` and `after_write`."""
 
+    @property
+    def sources(self) -> list[torch.Tensor]:
+        """The tensors that it has only read."""
+        written = {id(target.tensor) for target in self.written}
+        return [one for one in self.tensors if id(one) not in written]
+
     @classmethod
     def without_nodes(cls, name: str, operands: Args, result: Any, place: Place) -> OpCall:
         return cls(name, operands, tensors_in(operands), result, [], False, place)

@@ -148,8 +148,7 @@ class Operations(OpListener):
         place = self._places.here(phase.step_name, caller) if updating else call.place
         time = self._ops.add(place, first_node)
         self._writes.log(call.written, place, time, call.made_nodes)
-        written = {id(target.tensor) for target in call.written}
-        sources = [one for one in call.tensors if id(one) not in written]
+        sources = call.sources
         for target in call.written:
             self._leaves.note_write(target.tensor, sources, place)
         for after_write in self._after_write:

@@ -273,9 +273,9 @@ class CutGraphCollector(Collector):
         if past is NO_PROVENANCE and not live:
             self._stand_ins.follow(call, call.tensors)
             return
-        targets = {id(target.tensor) for target in call.written}
-        sources = [one for one in call.tensors if id(one) not in targets]
-        for target in (one.tensor for one in call.written):
+        sources = call.sources
+        for written in call.written:
+            target = written.tensor
             owners = self._logs.owners_of(target)
             is_parameter = any(map(self._bit, owners))
             through_data = name == "data=" or self._logs.alias_of(target) is not None
