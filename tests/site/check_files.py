@@ -2,36 +2,25 @@
 
 import json
 import re
-from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from bs4 import BeautifulSoup
 
 from gradblame.course.tasks.task import task_named
 from support.lessons import LESSONS, cells, offered_edits, stored_verdicts, task_in
+from support.site import SITE, lesson_page, parsed, recordings_on
 from website.examples import Example
 from website.repository import Repository
 
 ROOT = Path(__file__).parents[2]
-SITE = ROOT / "site"
 PAGES = sorted(page for page in SITE.rglob("*.html") if "_static" not in page.parts)
 
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
 
 
-@cache
-def parsed(path):
-    return BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser")
-
-
-def page_of(lesson):
-    return SITE / "notebooks" / f"{lesson.stem}.html"
-
-
 def recorded_verdicts(page):
-    recordings = (json.loads(one.string) for one in parsed(page).select(".recorded > script"))
+    recordings = map(json.loads, recordings_on(page))
     tables = ({e["label"]: e["card"]["verdict"] for e in one["edits"]} for one in recordings)
     return list(filter(None, tables))
 
@@ -62,7 +51,7 @@ def test_no_page_holds_a_path_of_the_machine_that_built_it():
 
 @each_lesson
 def test_a_lesson_is_small_and_has_the_verdicts_that_it_teaches(lesson):
-    page = page_of(lesson)
+    page = lesson_page(lesson)
     loaded = parsed(page).select("link[rel=stylesheet], script[src], img[src^='..']")
     files = [page.parent / urlsplit(one.get("href") or one["src"]).path for one in loaded]
     assert sum(path.stat().st_size for path in (page, *files)) < 1_500_000
@@ -72,7 +61,7 @@ def test_a_lesson_is_small_and_has_the_verdicts_that_it_teaches(lesson):
 
 @each_lesson
 def test_answers_and_solutions_are_folded(lesson):
-    page = parsed(page_of(lesson))
+    page = parsed(lesson_page(lesson))
     assert not page.select("article details[open]")
     folded = {fold.text for fold in page.select("details > pre")}
     for name in filter(None, map(task_in, cells(lesson, "code"))):
@@ -86,9 +75,9 @@ def test_answers_and_solutions_are_folded(lesson):
 
 @each_lesson
 def test_a_lesson_links_to_its_blank_notebook_which_installs_what_colab_opens(lesson):
-    page = parsed(page_of(lesson))
+    page = parsed(lesson_page(lesson))
     assert page.select_one("a[download]")["href"] == lesson.name
-    code = cells(page_of(lesson).with_suffix(".ipynb"), "code")
+    code = cells(lesson_page(lesson).with_suffix(".ipynb"), "code")
     assert not any(cell.outputs for cell in code)
     source = re.search(r'SOURCE = "(.*?)"', code[0].source)[1]
     links = {link["href"] for link in page.select("a[href^='https://colab.']")}

@@ -9,11 +9,11 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import browser, new_page  # noqa: F401
+from support.site import SITE
 from support.widget import DRAWN, broken_edges, serious_violations
 from website.examples import Example
 
 ROOT = Path(__file__).parents[2]
-SITE = ROOT / "site"
 LESSON = "notebooks/03-ddpg-critic-step.html"
 
 

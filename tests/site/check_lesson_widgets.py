@@ -1,20 +1,20 @@
 """Each lesson's widgets as they open and after a fix, from a laptop to a phone.
 
-They are recorded in one kernel for each lesson. GRADBLAME_SCREENSHOTS tries every offered edit, and
+The recordings are those of the built site. GRADBLAME_SCREENSHOTS tries every offered edit, and
 leaves pictures in pytest's temporary folder: see `--basetemp`.
 """
 
 # ruff: noqa: F811
 import json
 import os
-import sys
 
 import pytest
 from playwright.sync_api import expect
 
 from support.browser import browser, page  # noqa: F401
-from support.lessons import LESSONS, cells, stored_verdicts
-from support.recordings import page_of, recordings_of, shows_a_widget
+from support.lessons import LESSONS, cells
+from support.recordings import page_of, shows_a_widget
+from support.site import lesson_page, recordings_on
 from support.widget import DRAWN, GUILTY_LINE, flaws, out_of_view, press, unreadable
 
 pytestmark = pytest.mark.browser
@@ -25,18 +25,17 @@ WITH_WIDGETS = [one for one in LESSONS if any(map(shows_a_widget, cells(one, "co
 IS_LONG = "GRADBLAME_SCREENSHOTS" in os.environ
 
 
-def skipped_edits(lesson):
-    """All but the first right edit of each widget."""
-    tables = [] if IS_LONG else stored_verdicts(lesson).values()
-    right = [[one for one in table if table[one] in ("verified", "changed")] for table in tables]
-    return sorted({one for table in tables for one in table} - {one[0] for one in right if one})
+def edits_to_try(saved):
+    """The first right edit, or all of them, with their numbers."""
+    edits = list(enumerate(saved["edits"]))
+    right = [pair for pair in edits if pair[1]["card"]["verdict"] in ("verified", "changed")]
+    return edits if IS_LONG else right[:1]
 
 
 @pytest.mark.parametrize("lesson", WITH_WIDGETS, ids=lambda path: path.stem)
 def test_every_text_can_be_read_before_and_after_a_fix(page, lesson, tmp_path):
-    recordings = recordings_of(lesson, sys.executable, tmp_path, skipped_edits(lesson))
+    recordings = recordings_on(lesson_page(lesson))
     assert len(recordings) == sum(map(shows_a_widget, cells(lesson, "code")))
-    assert sum(map(len, recordings)) < 1_000_000
     (tmp_path / "lesson.html").write_text(page_of(recordings), "utf-8")
     page.goto((tmp_path / "lesson.html").as_uri())
     expect(page.locator(DRAWN)).to_have_count(len(recordings))
@@ -56,7 +55,7 @@ def test_every_text_can_be_read_before_and_after_a_fix(page, lesson, tmp_path):
         for number, (widget, saved) in enumerate(widgets, 1):
             is_faulty = saved["pages"][0]["panels"][0]["has_finding"]
             look(widget, f"{window}-{number}", *[GUILTY_LINE] * is_faulty)
-            for index, edit in enumerate(saved["edits"]):
+            for index, edit in edits_to_try(saved):
                 widget.locator(".gb-chips button").nth(index).dispatch_event("click")
                 name = f"{window}-{number}-{index}-{edit['card']['verdict']}"
                 look(widget, name, ".gb-verdict .gb-reason")
