@@ -9,7 +9,11 @@ async function drawWidgets() {
 }
 
 /** A message from a terminal or a forum may have line breaks, other quotes and another case. */
-const plain = (text) => ` ${text.toLowerCase().replace(/[^a-z0-9]+/g, " ").trim()} `;
+const plain = (text) =>
+  ` ${text
+    .toLowerCase()
+    .replace(/[^a-z0-9]+/g, " ")
+    .trim()} `;
 
 /** Returns the pages for a whole message, best first, or else for some of its words. */
 function pagesFor(pasted, addresses) {
