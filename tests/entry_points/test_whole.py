@@ -4,13 +4,13 @@ import json
 
 from support.command import LATE_CHANGE, gradblame, write
 
-EDIT = LATE_CHANGE.replace("hidden += 1", "hidden = hidden + 1").replace("1050", "1060")
+EDIT = LATE_CHANGE.replace("hidden += 1", "hidden = hidden + 1").replace("50", "60")
 
 
 def test_judge_advises_it_and_then_finds_the_late_change(tmp_path):
     write(tmp_path, {"a.py": LATE_CHANGE, "b.py": EDIT})
     early = " ".join(gradblame(tmp_path, "judge", "a.py", "b.py").out.split())
-    assert early.startswith("unchecked: Only the first 1,001 steps were compared.")
+    assert early.startswith("unchecked: Only the first 21 steps were compared.")
     assert "b.py:5 could act later" in early
     assert "--whole" in early
     gradblame(tmp_path, "judge", "--whole", "--json", "whole.json", "a.py", "b.py")

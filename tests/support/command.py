@@ -28,8 +28,9 @@ import torch
 
 weight = torch.ones(3, requires_grad=True)
 optimizer = torch.optim.SGD([weight], lr=0.001)
-last = 1050
-for step in range(1100):
+last = 50
+for step in range(70):
+    torch.ones(1).expand(10**7)  # counts as much work, so that a comparison ends early
     hidden = weight.exp()
     hidden += 1
     optimizer.zero_grad()

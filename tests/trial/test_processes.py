@@ -48,7 +48,7 @@ def test_an_endless_training_loop_is_stopped_and_the_first_sentence_says_so():
 def test_the_work_after_a_late_fault_is_counted_and_not_timed():
     late = {
         "range(12)": "range(10**9)",
-        "hidden += 1": "if step >= 20: hidden += 1; [x + 1 for _ in range(2000)]",
+        "hidden += 1": "if step >= 20: hidden += 1; x[0, 0].expand(4_000_000)",
     }
     judgement = judged(edited(TRAINING, late), FIX)
     assert judgement.verdict == "verified"

@@ -72,6 +72,7 @@ def test_a_leftover_gradient_may_go_even_if_it_was_printed():
     )
 
 
+@pytest.mark.usefixtures("short_comparisons")
 def test_buffers_are_compared():
     text = edited(
         TRAINING, {"= nn.Linear(3, 4),": "= nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4)),"}
@@ -125,7 +126,6 @@ SCALED = {
 }
 ACCUMULATED = {
     "range(12)": "range(10**9)",
-    "randn(8, 3)": "randn(8, 3); [x + 1 for _ in range(1000)]",
     "    optimizer.zero_grad()\n": "",
     "optimizer.step()": "if step % 8 == 7: optimizer.step(); optimizer.zero_grad()",
 }
@@ -164,6 +164,7 @@ WAYS_TO_TRAIN = {
 
 
 @pytest.mark.parametrize("text", WAYS_TO_TRAIN.values(), ids=WAYS_TO_TRAIN)
+@pytest.mark.usefixtures("short_comparisons")
 def test_ways_to_train(text):
     check(text, (FIX, "verified"), ({"hidden += 1": "hidden = hidden + 1.25"}, "changed"))
 

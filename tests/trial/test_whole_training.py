@@ -4,7 +4,6 @@ import pytest
 
 from gradblame.model.judgement import Difference
 from gradblame.trial import Judge, Limits
-from gradblame.trial.judging import stop_rule
 from support.trials import FIX, PATIENT, TRAINING, check, edited, judged, program
 
 STEP = "    optimizer.step()\n"
@@ -22,11 +21,6 @@ SCHEDULED = edited(
 )
 LONG = edited(TRAINING, {"for step in range(12)": "late = 70\nfor step in range(100)"})
 LONG = edited(LONG, {"x[:, :1]": "x[:, :1] + (step > late)"})
-
-
-@pytest.fixture
-def short_comparisons(monkeypatch):
-    monkeypatch.setattr(stop_rule, "USUAL", stop_rule.USUAL._replace(calls=20))
 
 
 def test_rounding_that_training_magnifies_is_no_difference_and_hides_none():

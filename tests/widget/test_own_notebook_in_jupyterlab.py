@@ -172,7 +172,7 @@ def test_a_trial_gets_the_consent_and_the_time_that_it_asks_for(lab, page):
 def test_a_comparison_is_taken_to_the_end_from_the_verdict(lab, page):
     faulty = f"%%gradblame\n{LATE_CHANGE}"
     widget = run_notebook(lab, page, "whole.ipynb", IMPORTS, faulty)
-    edit = faulty.replace("hidden += 1", "hidden = hidden + 1").replace("1050", "1060")
+    edit = faulty.replace("hidden += 1", "hidden = hidden + 1").replace("50", "60")
     assert apply_text(widget, edit)[0] == "unchecked"
     press(widget, "Compare to the end…")
     page.keyboard.press("Space")
