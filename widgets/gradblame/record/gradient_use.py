@@ -1,7 +1,8 @@
 """The one record of each leaf: which backward calls filled its gradient, and what became of that.
 
 It is plain data, and changes only through events. Each watch has its own, which its rules read.
-The recorder and the collectors read that of the oldest watch.
+The recorder and the collectors read that of the oldest watch. Each run of a trial has one too,
+which the judge reads. See NOTE [The record in a trial].
 """
 
 from __future__ import annotations
@@ -66,14 +67,18 @@ class LeafUse:
     trained_by: set[Site | None] = field(default_factory=set)
     """The backward lines whose gradient has ever been applied to it."""
     deposits: int = 0
-    last_period: int = 0
+    last_deposit: Deposit | None = None
     in_optimizer: bool = False
+    is_stepped: bool = False
+    """An optimizer that holds it has stepped, with or without its gradient."""
     optimizer: Site | None = None
     """The line that made its latest optimizer."""
     clearings: int = 0
     """How often a gradient of it has been thrown away or cleared after use."""
     updates: int = 0
     """How often a step, or an update by hand, has applied its gradient."""
+    updated_at: int = 0
+    """How many backward calls had ended by the latest of them."""
     is_lost: bool = False
     """Its `.grad` was emptied before anything applied it, and has not been filled since."""
     lost_at: Site | None = None
@@ -110,9 +115,13 @@ class LeafUse:
         return self.updates > 0
 
     @property
+    def is_trained(self) -> bool:
+        return self.in_optimizer or self.updates > 0
+
+    @property
     def is_meant_to_learn(self) -> bool:
-        is_stepped = self.in_optimizer or self.ever_applied or self.lost_steps > 0
-        return is_stepped or (self.is_parameter and self.deposits > 0) or self.is_loose_number
+        is_handled = self.is_trained or self.lost_steps > 0
+        return is_handled or (self.is_parameter and self.deposits > 0) or self.is_loose_number
 
     @property
     def is_loose_number(self) -> bool:
@@ -121,7 +130,7 @@ class LeafUse:
         A larger plain leaf may be data or an initial state that requires grad by habit.
         """
         is_number = self.tensor and not self.is_parameter and math.prod(self.tensor.shape) == 1
-        is_handled = self.in_optimizer or self.updates or self.clearings or self.is_inspected
+        is_handled = self.is_trained or self.clearings or self.is_inspected
         return bool(is_number) and self.deposits >= ENOUGH_STEPS and not is_handled
 
     @property
@@ -194,7 +203,7 @@ class GradientUse(dict[int, LeafUse]):
             use = self[key]
             use.pending.setdefault(self._latest.loss, self._latest)
             use.deposits += 1
-            use.last_period, use.is_lost = self.period, False
+            use.last_deposit, use.is_lost = self._latest, False
         for key in event.passed_over:
             self[key].in_loss = True
         if event.error and event.accumulates and event.snapshot is not None:
@@ -212,14 +221,18 @@ class GradientUse(dict[int, LeafUse]):
         self.discarded.clear()
         for key in event.applied:
             use = self[key]
-            use.updates += 1
+            use.is_stepped |= event.counts
+            use.updates, use.updated_at = use.updates + 1, self.backwards
             if use.pending:
                 use.applied_by.add(event.stepper)
                 for deposit in use.pending.values():
                     use.trained_by.add(deposit.site)
                     deposit.appliers[event.stepper] = event.site
-        for key in event.without_gradient if self.deposit_calls else ():
+        for key in event.without_gradient:
             use = self[key]
+            use.is_stepped |= event.counts
+            if not self.deposit_calls:
+                continue
             use.empty_steps += 1
             use.lost_steps, use.is_lost = use.lost_steps + use.is_lost, False
             if use.first_empty_step is None:
@@ -276,6 +289,14 @@ class GradientUse(dict[int, LeafUse]):
     def name(self, event: LeafNamed) -> None:
         use = self[event.key]
         use.tensor, use.is_parameter, use.made = event.tensor, event.is_parameter, event.made
+
+    def all_updated_since(self, backwards: int) -> bool:
+        """Whether each trained leaf that has got a gradient since then has been updated since."""
+        trained = (use for use in self.values() if use.is_trained)
+        reached = [
+            u for u in trained if u.last_deposit and u.last_deposit.backwards >= backwards - 1
+        ]
+        return bool(reached) and all(use.updated_at > backwards for use in reached)
 
     def is_left_waiting(self, use: LeafUse) -> bool:
         """Whether its optimizer has let several of its gradients pass without a step."""

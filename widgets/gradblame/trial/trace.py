@@ -55,9 +55,8 @@ class TensorHistory(Struct, omit_defaults=True):
     settings: list[int] = []
     """For each step of its optimizer, an index in `GradientTrace.settings`."""
     stepped: bool = False
-    """An optimizer has stepped it."""
     is_reached: bool = False
-    """A backward call has added to its gradient."""
+    """From the run's `LeafUse`: an optimizer has stepped it, and backward has filled it."""
     is_rescaled: bool = False
     """Its optimizer divides each element's gradient by that element's usual size, as Adam does."""
     refused: bool = False

@@ -182,7 +182,7 @@ class CutGraphRule(Rule):
         return [self._use[key] for key in cut.leaves if key in self._use]
 
     def _trains(self, cut: Cut) -> bool:
-        return any(use.in_optimizer or use.ever_applied for use in self._upstream(cut))
+        return any(use.is_trained for use in self._upstream(cut))
 
     def _is_trained_by(self, cut: Cut, backward: Site | None) -> bool:
         return any(backward in use.trained_by for use in self._upstream(cut))

@@ -178,8 +178,8 @@ class StrayGradientRule(Rule):
     def _piling_up(self) -> Iterator[Found]:
         by_line: dict[Site | None, _Suspect] = {}
         for key, use in self._use.items():
-            first = next(iter(use.pending.values()), None)
-            if use.is_never_used and first and first.period < use.last_period:
+            first, last = next(iter(use.pending.values()), None), use.last_deposit
+            if use.is_never_used and first and last and first.period < last.period:
                 fresh = _Suspect(Stepped(0, None, ()), (first,), first.backwards + 2)
                 suspect = by_line.setdefault(first.site, fresh)
                 suspect.leaves[key] = None

@@ -28,7 +28,7 @@ class Holding:
 
     def after_grad(self, leaf: Tensor) -> None:
         """Beside an optimizer, `autograd.grad` serves an inner loop, a part of the loss."""
-        if not any(one.history.optimizer for one in self._ledger.entries):
+        if not any(one.use.in_optimizer for one in self._ledger.entries):
             self.expect_update([leaf])
 
     def after_op(self, op: Op, args: Args, kwargs: Kwargs, result: Any) -> None:

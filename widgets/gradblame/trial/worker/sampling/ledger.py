@@ -1,4 +1,11 @@
-"""Samples each gradient, update and buffer as the program uses it."""
+"""Samples each gradient, update and buffer as the program uses it.
+
+NOTE [The record in a trial]
+What has happened to a leaf stands in a `GradientUse`, as under a watch. Here the ledger sends it
+the events, and the recorder does not. The recorder hears one thread, is absent from a reference,
+and infers an update by hand from calls. A verdict needs every thread, and the same facts about both
+runs. It also needs the updates that no call shows, which only a copy of each weight reveals.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +22,9 @@ from torch.optim import Optimizer
 
 from gradblame.hooks.optimizers import parameters_of
 from gradblame.hooks.tensor_map import TensorMap
+from gradblame.model.events import BackwardEnded, LeavesChanged, Stepped
 from gradblame.record import saved
+from gradblame.record.gradient_use import Deposit, GradientUse, LeafUse
 from gradblame.trial.sketches import Sample, coarse, fine, projected
 from gradblame.trial.trace import UNNAMED, SavedTensor, TensorHistory
 from gradblame.trial.worker.sampling.networks import Networks
@@ -27,20 +36,28 @@ _SERIES = ("values", "applied", "updates", "read", "partial", "left", "settings"
 
 @dataclass
 class LedgerEntry:
-    """The history of one leaf, and the state that decides what is added to it."""
+    """The samples of one leaf or buffer. Its key in the record is its history's index."""
 
     history: TensorHistory
+    use: LeafUse
     sent: tuple[Any, ...] = ()
     """The history when it was last sent, with a length for each of its series."""
     value: Tensor | None = None
     """A copy of its value after its last update. An update by hand is noticed by it."""
-    reached: int = 0
-    """The last backward call that gave it gradient."""
-    unread: bool = False
     last_read: Sample | None = None
-    left: Sample | None = None
-    held: Sample | None = None
-    """What the program read from `.grad`, for as long as it is still there."""
+    gradient: Sample | None = None
+    """A sample of `.grad`, for as long as `.grad` equals it."""
+    sampled: Deposit | None = None
+    """The latest deposit that is in the history, as read or as applied."""
+
+    @property
+    def is_unread(self) -> bool:
+        return self.sampled is not self.use.last_deposit
+
+    def drop_gradient(self) -> None:
+        if self.gradient and self.is_unread:
+            self.history.left.append(self.gradient)
+        self.gradient = None
 
 
 class Ledger:
@@ -50,7 +67,8 @@ class Ledger:
     """
 
     def __init__(self) -> None:
-        self.calls = self.steps = self.turns = self.elements = 0
+        self.use = GradientUse()
+        self.turns = self.elements = 0
         self.entries: list[LedgerEntry] = []
         self._live: TensorMap[LedgerEntry] = TensorMap()
         self._buffers: dict[tuple[int, str], LedgerEntry] = {}
@@ -61,6 +79,10 @@ class Ledger:
         self._in_use: list[Tensor] = []
         """Kept until the next look, or the garbage collector would decide if an update is seen."""
 
+    @property
+    def calls(self) -> int:
+        return self.use.backwards
+
     def track(self, tensor: Tensor) -> LedgerEntry:
         entry = self._live.get(tensor)
         if entry is None:
@@ -69,20 +91,27 @@ class Ledger:
         return entry
 
     def _add(self, kind: Literal["parameter", "leaf", "buffer"]) -> LedgerEntry:
-        entry = LedgerEntry(TensorHistory("", "", kind, (), 0.0, index=len(self.entries)))
-        self.entries.append(entry)
-        self._open[entry.history.index] = entry
-        return entry
+        index = len(self.entries)
+        history = TensorHistory("", "", kind, (), 0.0, index=index)
+        self.entries.append(self._open.setdefault(index, LedgerEntry(history, self.use[index])))
+        return self.entries[index]
+
+    def add_optimizer(self, optimizer: Optimizer) -> None:
+        histories = [self.track(parameter).history for parameter in parameters_of(optimizer)]
+        self.use.change(LeavesChanged("given to an optimizer", tuple(h.index for h in histories)))
+        for history in histories:
+            history.optimizer = id(optimizer)
 
     def news(self) -> list[TensorHistory]:
         """Return the histories that have changed since the last call, with their new samples."""
         found, alive = [], {entry.history.index for entry in self._live.by_id.copy().values()}
         for index, entry in list(self._open.items()):
             history = entry.history
+            history.stepped, history.is_reached = entry.use.is_stepped, entry.use.deposits > 0
             if index not in alive and history.kind != "buffer":
-                history.left += [entry.left] if entry.left else []
-                entry.left = entry.value = None
-                del self._open[index]
+                entry.drop_gradient()
+                self._open.pop(index).value = None
+                self.use.change(LeavesChanged("gone", (index,)))
             state = tuple(
                 len(one) if type(one) is list else one for one in structs.astuple(history)
             )
@@ -106,12 +135,6 @@ class Ledger:
             if fits and old is not None and _is_dense(tensor) and _equal(_dense(tensor), old):
                 new = torch.frombuffer(bytearray(data or b""), dtype=old.dtype).view(old.shape)
                 _dense(tensor).data.copy_(old.copy_(new))  # `.data` keeps the version
-
-    def all_updated_since(self, calls: int) -> bool:
-        """Whether each trained tensor that a backward call has reached since then is updated."""
-        reached = [one.history for one in self._open.values() if one.reached >= calls]
-        applied = [one.applied for one in reached if one.optimizer or one.applied]
-        return bool(applied) and all(uses and uses[-1].at > calls for uses in applied)
 
     def saved(self, tensors: dict[str, Tensor]) -> dict[str, SavedTensor]:
         return {
@@ -138,10 +161,6 @@ class Ledger:
         self._live.discard(leaf)
         self._live.set(stand_in, entry)
 
-    def is_trained(self, tensor: Tensor) -> bool:
-        history = self.track(tensor).history
-        return bool(history.optimizer or history.applied)
-
     def look(self, due: Iterable[Tensor] = (), running: bool = True) -> None:
         """Note what has changed since the last backward call or step.
 
@@ -163,34 +182,35 @@ class Ledger:
                 self._note_buffer(tensor, entry)
                 continue
             # As in meta-learning, where `autograd.grad` adapts the weights for one pass.
-            adapting = entry.history.optimizer and entry.last_read and not entry.held
-            by_hand = entry.last_read or not entry.history.stepped
+            is_from_grad = entry.gradient and not entry.is_unread
+            adapting = entry.use.in_optimizer and entry.last_read and not is_from_grad
+            by_hand = entry.last_read or not entry.use.is_stepped
             if id(tensor) in is_due or (by_hand and not adapting):
                 self._note_update_by_hand(tensor, entry)
-            if entry.left and not self._still_holds(tensor, entry.left):
-                entry.history.left.append(entry.left)
-                entry.left = None
-            if entry.held and not self._still_holds(tensor, entry.held):
-                entry.held = None
+            if entry.gradient and not self._still_holds(tensor, entry.gradient):
+                entry.drop_gradient()
         self._in_use.clear()
 
     def deposited(self, leaves: Iterable[Tensor]) -> None:
-        """Note that a backward call has added to these leaves' `.grad`."""
-        for leaf in leaves:
-            entry = self.track(leaf)
-            entry.reached, entry.unread, entry.history.is_reached = self.calls, True, True
-            if entry.held:
-                entry.history.partial.append(entry.held.at)
-                entry.held = None
-            if not self.steps and leaf.grad is not None:  # in training, unused ones do not count
-                entry.left = self._sample(leaf.grad)
+        """Note that a backward call has ended, and has added to these leaves' `.grad`."""
+        entries = [(leaf, self.track(leaf)) for leaf in leaves if leaf.is_leaf]
+        for _, entry in entries:
+            if entry.gradient and not entry.is_unread:
+                entry.history.partial.append(entry.gradient.at)
+                entry.gradient = None
+        keys = tuple(entry.history.index for _, entry in entries)
+        self.use.deposit(BackwardEnded(None, self.calls, deposits=keys))
+        for leaf, entry in (
+            () if self.use.steps else entries
+        ):  # in training, unused ones don't count
+            if leaf.grad is not None:
+                entry.gradient = self._sample(leaf.grad)
 
     def read(self, tensor: Tensor) -> None:
         entry = self._live.get(tensor)
-        if entry and entry.unread and tensor.grad is not None:
-            entry.unread, entry.left = False, None
+        if entry and entry.is_unread and tensor.grad is not None:
             self.returned(tensor, tensor.grad)
-            entry.held = entry.last_read
+            entry.gradient, entry.sampled = entry.last_read, entry.use.last_deposit
 
     def returned(self, tensor: Tensor, gradient: Tensor) -> None:
         entry = self.track(tensor)
@@ -199,12 +219,17 @@ class Ledger:
         entry.history.read.append(entry.last_read)
 
     def applied(self, parameters: Iterable[Tensor]) -> None:
+        """Note an optimizer's step, with the gradients that it applies."""
+        applied: list[int] = []
+        without: list[int] = []
         for parameter in parameters:
             entry = self.track(parameter)
-            entry.unread, entry.left, entry.last_read = False, None, None
-            entry.history.stepped = True
+            entry.gradient = None if entry.is_unread else entry.gradient
+            entry.sampled, entry.last_read = entry.use.last_deposit, None
+            (without if parameter.grad is None else applied).append(entry.history.index)
             if parameter.grad is not None:
                 entry.history.applied.append(self._sample(parameter.grad))
+        self.use.step(Stepped(0, None, tuple(applied), tuple(without)))
 
     def stepped(self, optimizer: Optimizer, undoes: bool = False) -> None:
         for parameter in parameters_of(optimizer):
@@ -219,10 +244,8 @@ class Ledger:
     def undo_write(self, leaf: Tensor) -> None:
         """Sample a write to a leaf that has had a gradient, and put its old value back."""
         entry = self._live.get(leaf)
-        if entry and (entry.history.is_reached or entry.history.read) and entry.value is not None:
-            if entry.last_read:
-                entry.history.applied.append(entry.last_read)
-                entry.last_read = None
+        if entry and (entry.use.deposits or entry.history.read) and entry.value is not None:
+            self._apply_last_read(entry)
             if entry.value.shape == leaf.shape:
                 self._note_update(leaf, entry, entry.value, undoes=True)
 
@@ -234,8 +257,7 @@ class Ledger:
                 self.track(last)
         self.look([tensor for tensor, _ in self._live.items() if finished], running=False)
         for entry in self._open.values():
-            entry.history.left += [entry.left] if entry.left else []
-            entry.left = None
+            entry.drop_gradient()
 
     def value_of(self, tensor: Tensor) -> Sample:
         return self._sample(_finite(_dense(tensor)), counted=False)
@@ -247,10 +269,15 @@ class Ledger:
             entry.history.values.append(self._sample(_finite(entry.value)))
             self.elements += tensor.numel()
         elif not _equal(_dense(tensor), entry.value):
-            if entry.last_read:
-                entry.history.applied.append(entry.last_read)
+            self._apply_last_read(entry)
             self._note_update(tensor, entry, entry.value)
         entry.last_read = None
+
+    def _apply_last_read(self, entry: LedgerEntry) -> None:
+        if entry.last_read:
+            self.use.step(Stepped(0, None, (entry.history.index,), counts=False))
+            entry.history.applied.append(entry.last_read)
+            entry.last_read = None
 
     def _note_update(
         self, tensor: Tensor, entry: LedgerEntry, old: Tensor, undoes: bool = False

@@ -97,17 +97,15 @@ class ReferenceMode:
     ) -> bool:
         entry = self._ledger.track(leaf)
         is_first, entry.history.refused = not entry.history.refused, True
-        is_parameter = isinstance(leaf, nn.Parameter) or self._ledger.is_trained(leaf)
+        is_parameter = isinstance(leaf, nn.Parameter) or entry.use.is_trained
         # `x[0] += 1` ends by writing x[0] to itself, which carries nothing new.
         carries = any(
             v.requires_grad and private_reference.base_or_self(v) is not leaf for v in values
         )
         sloped = (is_first or not is_parameter) and not carries and slope(leaf)
         drops = not is_parameter and (carries or sloped)
-        sources = [self._ledger.track(one).history for one in saved.leaves_in(nodes_under(values))]
-        owned = tuple(
-            other.index for other in sources if other.optimizer and other is not entry.history
-        )
+        sources = [self._ledger.track(one) for one in saved.leaves_in(nodes_under(values))]
+        owned = tuple(s.history.index for s in sources if s.use.in_optimizer and s is not entry)
         refusal = RefusedWrite(
             self._ledger.calls,
             entry.history.index,

@@ -112,7 +112,7 @@ class Sampler(Listener, OpListener):
             self._sent_settings += len(new.settings)
         new.later_reads = list(islice(self._reads.found.values(), self._sent_reads, None))
         self._sent_reads += len(new.later_reads)
-        new.histories, new.steps = self.ledger.news(), self.ledger.steps
+        new.histories, new.steps = self.ledger.news(), self.ledger.use.steps
         new.work, new.last_finding_at = self._work, self._last_finding_at
         new.spare = self._last_node - self._first_node - self._used_nodes
         new.lines, new.finished = tracer().news(finished), finished
@@ -142,8 +142,7 @@ class Sampler(Listener, OpListener):
             if isinstance(thing, nn.Module):
                 self.ledger.networks.add(thing)
             elif isinstance(thing, Optimizer):
-                for parameter in parameters_of(thing):
-                    self.ledger.track(parameter).history.optimizer = id(thing)
+                self.ledger.add_optimizer(thing)
             else:
                 self.ledger.track(thing)
 
@@ -265,12 +264,15 @@ class Sampler(Listener, OpListener):
             call = replace(call, grad_tensors=tuple(map(scaled, call.grad_tensors)))
         if self._plan.rounds_otherwise and outermost:
             call = replace(call, grad_tensors=tuple(map(_jittered, call.grad_tensors)))
+        filled: list[Tensor] = []
         try:
             if self._mode and cut and accumulates:
                 return ()
-            gradients = run(call)
+            gradients, filled = run(call), self._reached
         finally:
-            self.ledger.calls += outermost
+            if outermost:
+                with self._noting() as ledger:
+                    ledger.deposited(filled)
             tracer().after_backward(self.ledger.calls, self.is_past_fault)
         if outermost and self._samples:
             self._after_backward([] if accumulates else [*zip(call.inputs, gradients, strict=True)])
@@ -305,14 +307,14 @@ class Sampler(Listener, OpListener):
             self._count_round()
         self._run.pause(is_before_backward=True)
         drawn, hidden = _random_state() if self._samples else 0, self._writes.take_count()
-        counts = ledger.steps, self._scheduler_steps, ledger.turns
+        counts = ledger.use.steps, self._scheduler_steps, ledger.turns
         self._new.passes.append(Pass(_loss(roots), drawn, *counts, nodes, hidden))
 
     def _count_round(self) -> None:
         calls = self.ledger.calls
         length = calls - self.rounds[-1] if self.rounds else _LONGEST_ROUND
         is_complete = length >= _SHORTEST_ROUND and (
-            not self._samples or self.ledger.all_updated_since(calls - length)
+            not self._samples or self.ledger.use.all_updated_since(calls - length)
         )
         if is_complete or length >= _LONGEST_ROUND:
             self.rounds.append(calls)
@@ -320,7 +322,6 @@ class Sampler(Listener, OpListener):
 
     def _after_backward(self, returned: list[tuple[Any, Tensor | None]]) -> None:
         with self._noting() as ledger:
-            ledger.deposited(leaf for leaf in self._reached if leaf.is_leaf)
             for tensor, gradient in returned:
                 is_plain = isinstance(tensor, Tensor) and not private_reference.is_batched(gradient)
                 if is_plain and gradient is not None:
@@ -360,9 +361,10 @@ class Sampler(Listener, OpListener):
 
     def after_step(self, step: Step, completed: bool) -> None:
         self._in_plain_step = False
-        self.ledger.steps += completed
         if self._samples:
             tracer().resume()
+        elif completed:
+            self.ledger.applied(())
         if self._samples and completed:
             with self._noting() as ledger:
                 if step.has_closure:
