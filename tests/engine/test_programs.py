@@ -1,4 +1,7 @@
-"""Small programs, a file for each kind. Comments mark the guilty line and the saving line."""
+"""Small programs, a file for each kind. Comments mark the guilty line and the saving line.
+
+A title with `deep:` needs deep watching. One with `warning:` gets a warning, whatever its kind.
+"""
 
 import re
 from pathlib import Path
@@ -10,7 +13,9 @@ from support.watched import programs, run
 
 FOLDER = Path(__file__).parent / "programs"
 FAULTY = [
-    pytest.param(kind, *program.values, deep, id=f"{kind}: {program.id} ({level})")
+    pytest.param(
+        kind, *program.values, deep, "warning:" in program.id, id=f"{kind}: {program.id} ({level})"
+    )
     for kind in (spec.name for spec in KINDS)
     for program in programs(FOLDER / f"{kind}.txt")
     for level, deep in (("deep", True), ("light", False))
@@ -27,11 +32,11 @@ FEATURES = {
 }
 
 
-@pytest.mark.parametrize(("kind", "text", "deep"), FAULTY)
-def test_the_one_fault_is_blamed(kind, text, deep):
+@pytest.mark.parametrize(("kind", "text", "deep", "warns"), FAULTY)
+def test_the_one_fault_is_blamed(kind, text, deep, warns):
     watched = run(text, deep)
     reported = watched.findings
-    if spec_of(kind).is_warning:
+    if warns or spec_of(kind).is_warning:
         assert reported == ()
         reported = watched.diagnosis.warnings
     seen = [(found.kind, found.blame and found.blame.line) for found in reported]

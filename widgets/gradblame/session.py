@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from gradblame.hooks import attach, faults, private
 from gradblame.hooks.hub import Hub
-from gradblame.kinds import KINDS, kind_raising, spec_of
+from gradblame.kinds import KINDS, kind_raising
+from gradblame.kinds.assemble import is_warning
 from gradblame.kinds.base_rule import Found
 from gradblame.kinds.diagnoser import Diagnoser, FindingKey, key_of
 from gradblame.kinds.other_errors import explanation_of
@@ -118,8 +119,7 @@ class Session:
 
     def findings(self) -> tuple[Finding, ...]:
         """Return the findings so far, without the warnings."""
-        both = (found.finding for found in self._diagnoser.findings())
-        return tuple(finding for finding in both if not spec_of(finding.kind).is_warning)
+        return tuple(one.finding for one in self._diagnoser.findings() if not is_warning(one))
 
     def news(self) -> list[Finding]:
         """Return the findings that no later step can clear, or none if no new one has come."""

@@ -15,6 +15,10 @@ from gradblame.model.parameters import ParameterRecord
 from gradblame.model.site import Site, Source
 
 
+def is_warning(found: Found) -> bool:
+    return found.may_be_meant or spec_of(found.finding.kind).is_warning
+
+
 def assemble(
     found: Iterable[Found],
     healthy: Iterable[Graph],
@@ -22,21 +26,23 @@ def assemble(
     text_of: Callable[[str], str],
 ) -> Diagnosis:
     graphs: dict[int, Graph] = {}
-    findings = []
-    for finding, graph in found:
+    faults: list[Finding] = []
+    warnings: list[Finding] = []
+    for one in found:
+        finding, graph = one.finding, one.graph
         if graph is not None:
             graphs.setdefault(id(graph), graph)
             finding = replace(finding, graph=list(graphs).index(id(graph)))
-        findings.append(finding)
+        (warnings if is_warning(one) else faults).append(finding)
     # A marked copy of a healthy graph stands in for it.
     drawn = {graph.backwards[-1] for graph in graphs.values() if graph.backwards}
     shown = [*graphs.values(), *(g for g in healthy if drawn.isdisjoint(g.backwards[-1:]))]
-    sites = (*_sites(findings, shown), *(one.made for one in parameters))
+    sites = (*_sites(faults + warnings, shown), *(one.made for one in parameters))
     files = {place.file for site in sites if site for place in (site, *site.callers)}
     sources = tuple(Source(file, text_of(file)) for file in sorted(files) if text_of(file))
-    faults = tuple(one for one in findings if not spec_of(one.kind).is_warning)
-    warnings = tuple(one for one in findings if spec_of(one.kind).is_warning)
-    return Diagnosis(faults, tuple(shown), sources, warnings=warnings, parameters=parameters)
+    return Diagnosis(
+        tuple(faults), tuple(shown), sources, warnings=tuple(warnings), parameters=parameters
+    )
 
 
 def _sites(findings: list[Finding], graphs: list[Graph]) -> Iterator[Site | None]:

@@ -21,6 +21,8 @@ class Found(NamedTuple):
 
     finding: Finding
     graph: Graph | None = None
+    may_be_meant: bool = False
+    """It is a warning, whatever the level of its kind."""
 
 
 def labels(*parts: tuple[Role, Site | None, str]) -> tuple[Label, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from gradblame.kinds import KINDS, spec_of
-from gradblame.kinds.assemble import assemble
+from gradblame.kinds.assemble import assemble, is_warning
 from gradblame.kinds.base_rule import Found
 from gradblame.kinds.ignores import is_ignored
 from gradblame.kinds.naming import line_of
@@ -104,10 +104,10 @@ class Diagnoser:
             for found in rule.conclusions():
                 key = key_of(found.finding)
                 merged[key] = _combined(merged[key], found) if key in merged else found
-        every = [found.finding for found in merged.values()]
-        causes = (found for found in merged.values() if not self._is_symptom(found.finding, every))
+        every = [found.finding for found in merged.values() if not found.may_be_meant]
+        causes = (found for found in merged.values() if not self._is_symptom(found, every))
         shown = [f for f in causes if not is_ignored(f.finding, self._text_of, self._heeds_ignore)]
-        reported = [found.finding for found in shown]
+        reported = [found.finding for found in shown if not found.may_be_meant]
         kept = (f for f in shown if not self._rules[f[0].kind].is_redundant(f.finding, reported))
         return sorted(kept, key=self._rank)
 
@@ -126,9 +126,10 @@ class Diagnoser:
             diagnosis = rule.amend(diagnosis)
         return diagnosis.with_own_fault(self._own_fault)
 
-    def _is_symptom(self, finding: Finding, every: list[Finding]) -> bool:
+    def _is_symptom(self, found: Found, every: list[Finding]) -> bool:
+        finding = found.finding
         others = [other for other in every if other.kind != finding.kind]
-        if self._specs[finding.kind].is_warning and finding.tensors:
+        if is_warning(found) and finding.tensors:
             faults = (other for other in others if not self._specs[other.kind].is_warning)
             if {name for other in faults for name in other.tensors}.issuperset(finding.tensors):
                 return True
@@ -152,7 +153,7 @@ class Diagnoser:
             kept.append(graph)
 
     def _add(self, found: Iterable[Found]) -> None:
-        for finding, graph in found:
+        for finding, graph, _ in found:
             key = key_of(finding)
             if known := self._found.get(key):
                 first = replace(known.finding, count=known.finding.count + 1)
@@ -171,4 +172,7 @@ class Diagnoser:
 
 def _combined(first: Found, second: Found) -> Found:
     tensors = tuple(dict.fromkeys(first.finding.tensors + second.finding.tensors))
-    return Found(replace(first.finding, tensors=tensors), first.graph or second.graph)
+    first, second = (second, first) if first.may_be_meant > second.may_be_meant else (first, second)
+    return Found(
+        replace(first.finding, tensors=tensors), first.graph or second.graph, first.may_be_meant
+    )

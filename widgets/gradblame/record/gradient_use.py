@@ -82,8 +82,7 @@ class LeafUse:
     is_lost: bool = False
     """Its `.grad` was emptied before anything applied it, and has not been filled since."""
     lost_at: Site | None = None
-    lost_from: Site | None = None
-    """The line that did so last, and the backward call whose gradient it was."""
+    """The line that did so last."""
     lost_steps: int = 0
     """The steps at which it had no gradient for that reason."""
     is_inspected: bool = False
@@ -251,7 +250,6 @@ class GradientUse(dict[int, LeafUse]):
                 if is_emptied and not use.applied_by:
                     use.is_lost, use.lost_at = True, event.site
                     for deposit in use.pending.values():
-                        use.lost_from = deposit.site
                         if not deposit.appliers and len(self.discarded) < _MOST_DISCARDED:
                             self.discarded.setdefault(deposit, event.site)
                 use.clearings += 1

@@ -91,7 +91,7 @@ class CutGraphRule(Rule):
         for seen in self._leaf_losses.values():
             # Without an optimizer, it may be the first stage of a backward pass run by hand.
             if self._trains(seen.cut) or not any(use.deposits for use in self._upstream(seen.cut)):
-                finding, graph = self._pathless_loss(seen.backward)
+                finding, graph, _ = self._pathless_loss(seen.backward)
                 finding = replace(finding, count=seen.count, after_backwards=seen.backwards)
                 yield Found(finding, graph)
         by_cut: dict[int, tuple[_Seen, list[int]]] = {}

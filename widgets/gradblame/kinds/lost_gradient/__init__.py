@@ -31,27 +31,30 @@ _WORDS = {
         "backward call is not meant to train anything, remove it.",
     ),
 }
+_NOW_AND_THEN = (
+    "This happened to {:,} of the {:,} backward calls. It may be meant, as in a warm-up or when a "
+    "bad batch is skipped."
+)
 
 
 @dataclass(slots=True)
 class _Loss:
-    """The first time that a line cleared a gradient too early, and at how many steps it has."""
+    """The first time that a line cleared a gradient too early, and how often it has."""
 
     cause: _Cause
     step: Stepped
     backward: Site | None
     backwards: int
     leaves: dict[int, None] = field(default_factory=dict)
-    count: int = 0
-    last_step: int = -2
+    calls: int = 0
+    last_call: int = -1
+    last_step: int = -1
     in_a_row: int = 0
-    """One step that keeps its gradient does not end the row."""
-    is_habit: bool = False
-    """It has done so at several steps in a row, and not been absent as long since."""
+    """A row ends when two steps keep their gradient. An epoch's last step alone often does."""
 
 
 class LostGradientRule(Rule):
-    """Reports a line that does so step after step. A bad batch may be skipped now and then."""
+    """A line that still does so step after step is a finding. Any other is a warning."""
 
     def __init__(self, spec: KindSpec, use: GradientUse, note: Callable[[str], None]) -> None:
         super().__init__(spec, use, note)
@@ -69,16 +72,18 @@ class LostGradientRule(Rule):
         if not event.applied:
             for key in event.without_gradient:
                 # A critic that learns at other steps may lose what the actor's loss gave it.
-                if uses[key].is_lost and (uses.discarded or not uses[key].updates):
-                    self._count("before-step", event, uses[key].lost_at, uses[key].lost_from, [key])
+                use = uses[key]
+                if use.is_lost and use.last_deposit and (uses.discarded or not use.updates):
+                    self._count("before-step", event, use.lost_at, use.last_deposit, [key])
         for deposit, site in uses.discarded.items() if event.applied else ():
             if self._is_wasted(deposit) and (keys := set(deposit.leaves) & set(event.applied)):
-                self._count("unapplied", event, site, deposit.site, sorted(keys, reverse=True))
+                self._count("unapplied", event, site, deposit, sorted(keys, reverse=True))
 
     def conclusions(self) -> Iterator[Found]:
         for (site, stepper), loss in self._losses.items():
-            if loss.is_habit and self._steps[stepper] - loss.last_step < ENOUGH_STEPS:
-                yield self._found(site, loss)
+            goes_on = loss.in_a_row >= ENOUGH_STEPS and self._steps[stepper] - loss.last_step < 2
+            if goes_on or loss.calls >= ENOUGH_STEPS:
+                yield self._found(site, loss, may_be_meant=not goes_on)
 
     def _is_wasted(self, deposit: Deposit) -> bool:
         """Whether nothing has used the call's gradient, and no optimizer still can."""
@@ -87,28 +92,24 @@ class LostGradientRule(Rule):
         return not (deposit.was_read or deposit.appliers or any(is_held))
 
     def _count(
-        self,
-        cause: _Cause,
-        step: Stepped,
-        site: Site | None,
-        backward: Site | None,
-        keys: Iterable[int],
+        self, cause: _Cause, step: Stepped, site: Site | None, lost: Deposit, keys: Iterable[int]
     ) -> None:
         key, steps = (site, step.stepper), self._steps[step.stepper]
         if key not in self._losses:
             if len(self._losses) >= _MOST_LINES:
                 return
-            self._losses[key] = _Loss(cause, step, backward, self._use.backwards)
+            self._losses[key] = _Loss(cause, step, lost.site, self._use.backwards)
             self._last_backward[step.stepper] = self._use.backwards
         loss = self._losses[key]
         loss.leaves.update(dict.fromkeys(keys))
+        if lost.backwards > loss.last_call:
+            loss.calls, loss.last_call = loss.calls + 1, lost.backwards
         if gap := steps - loss.last_step:
-            loss.in_a_row = loss.in_a_row + 1 if gap <= 2 else 1
-            loss.is_habit = loss.in_a_row >= ENOUGH_STEPS or (loss.is_habit and gap <= ENOUGH_STEPS)
-            loss.count, loss.last_step = loss.count + 1, steps
+            loss.in_a_row, loss.last_step = loss.in_a_row + 1 if gap <= 2 else 1, steps
 
-    def _found(self, site: Site | None, loss: _Loss) -> Found:
+    def _found(self, site: Site | None, loss: _Loss, may_be_meant: bool) -> Found:
         title, at_step, advice = _WORDS[loss.cause]
+        rarity = [_NOW_AND_THEN.format(loss.calls, self._use.backwards)] if may_be_meant else []
         finding = Finding(
             self._spec.name,
             title.format(self._use.network(loss.leaves)),
@@ -121,14 +122,14 @@ class LostGradientRule(Rule):
                 ("blame", site, "clears it"),
                 ("needed", loss.step.site, at_step),
             ),
-            (advice,),
+            (*rarity, advice),
             tuple(self._use[key].name for key in loss.leaves),
-            count=loss.count,
+            count=loss.calls,
             after_backwards=loss.backwards,
         )
         snapshot = self._use.snapshots.get(loss.backward)
         marks = dict.fromkeys(loss.leaves, Mark(0, self._spec.name, "gradient cleared", site))
-        return Found(finding, marked(snapshot, marks) if snapshot else None)
+        return Found(finding, marked(snapshot, marks) if snapshot else None, may_be_meant)
 
 
 KIND = KindSpec(
