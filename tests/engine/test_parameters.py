@@ -168,3 +168,14 @@ def test_one_zero_gradient_before_an_error_is_no_failure():
             opt.step()
     """).diagnosis.parameters
     assert [(one.updates, one.failed) for one in records] == [(1, "")] * 4
+
+
+def test_a_rebinding_under_no_grad_is_told_to_update_in_place():
+    (finding,) = run("""
+        w = torch.ones(2, requires_grad=True)
+        for _ in range(2):
+            w.square().sum().backward()
+            with torch.no_grad():
+                w = w - 0.1 * w.grad
+    """).findings
+    assert "`p -= lr * p.grad`" in finding.notes[-1]

@@ -13,6 +13,10 @@ RERUN_WATCHED = (
 WATCH_DEEPLY = (
     "`gradblame.watch(deep=True)`, `%%gradblame` and `gradblame run` without `--light` trace that."
 )
+UPDATE_IN_PLACE = (
+    "An expression such as `p - lr * p.grad` makes a new tensor, even if it gets the old name. "
+    "Change the leaf itself, with `p -= lr * p.grad` under `torch.no_grad()`."
+)
 
 
 def line_of(site: Site | None) -> tuple[str, int] | None:

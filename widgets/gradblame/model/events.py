@@ -95,19 +95,23 @@ class GradientsCleared(Event, frozen=True):
 class LeavesChanged(Event, frozen=True):
     """Something else has happened to these leaves."""
 
-    change: Literal["given to an optimizer", "written", "read", "inspected", "gone"]
+    change: Literal["given to an optimizer", "written", "read", "inspected", "summed", "gone"]
     """`read` comes for the first read of any `.grad` after a backward call. `inspected` comes for
-    the first read of each leaf's `.grad` by the user's own code."""
+    the first read of each leaf's `.grad` by the user's own code. `summed` comes when the program
+    computes a leaf that nothing has updated, plus or minus a value from its gradient."""
     leaves: tuple[int, ...]
     site: Site | None = None
-    """The line that made the optimizer, if it was watched."""
+    """The line that made the optimizer, if it was watched, or that computed the sum."""
 
 
 class ValuesChecked(Event, frozen=True):
     """Deep watching has looked at these leaves' gradients, or at the leaves after a step."""
 
-    result: Literal["zero", "not zero", "unmoved", "moved"]
+    result: Literal["zero", "not zero", "unmoved", "moved", "stalled", "progressed"]
+    """The last two compare the values at one backward call with those at an earlier one."""
     leaves: tuple[int, ...]
+    site: Site | None = None
+    """For `stalled`: the line that wrote to them last."""
 
 
 class LeafNamed(Event, frozen=True):

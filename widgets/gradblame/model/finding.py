@@ -74,6 +74,12 @@ Cause = Literal[
     "no-backward",
     "zero-rate",
     "too-small",
+    "not-stored",
+    "not-updated",
+    "not-asked",
+    "stalled",
+    "remade",
+    "rate-ended",
     "computed",
     "stored",
 ]

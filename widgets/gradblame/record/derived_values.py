@@ -6,11 +6,12 @@ replaces it. Tensors are known by their ids: each op's result takes over the ent
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import torch
 
-from gradblame.hooks.op_table import Args, reads_no_values
+from gradblame.hooks.op_table import SUMS, Args, reads_no_values
 
 Holder = TypeVar("Holder")
 
@@ -18,7 +19,10 @@ Holder = TypeVar("Holder")
 class DerivedValues(Generic[Holder]):
     """Maps a gradient, and each tensor that is computed from it, to that gradient's leaf."""
 
-    def __init__(self) -> None:
+    def __init__(self, note_sum: Callable[[Holder, torch.Tensor, str], bool]) -> None:
+        """`note_sum(leaf, other, op)` hears when such a value is added to or taken from another.
+        It returns whether that one is the leaf."""
+        self._note_sum = note_sum
         self.by_id: dict[int, Holder] = {}
         self._gradients: dict[int, Holder] = {}
 
@@ -34,6 +38,10 @@ class DerivedValues(Generic[Holder]):
 
     def follow(self, name: str, args: Args, result: Any, made_nodes: bool) -> None:
         """Pass an operand's leaf on to the op's result. A gradient itself is preferred."""
+        if name in SUMS and len(args) > 1 and result is not args[0]:
+            leaf = self.by_id.get(id(args[1]))
+            if leaf and isinstance(args[0], torch.Tensor) and self._note_sum(leaf, args[0], name):
+                made_nodes = False  # an update is no forward pass
         if made_nodes:
             self.clear()
         elif isinstance(result, torch.Tensor) and not any(result is given for given in args):

@@ -8,6 +8,7 @@ which the judge reads. See NOTE [The record in a trial].
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -94,6 +95,14 @@ class LeafUse:
     """A gradient that is not finite has got into it."""
     unmoved_steps: int = 0
     has_moved: bool = False
+    stalls: int = 0
+    """How often it had the same values at a backward call as before its latest update."""
+    has_progressed: bool = False
+    """It has had other values at one backward call than at an earlier one."""
+    computed_updates: int = 0
+    """How often the program has computed, as in `p - lr * p.grad`, what it could store in it."""
+    updated_by: Site | None = None
+    """The line of the latest such sum, or of the last write before a stall."""
     empty_steps: int = 0
     """The steps at which it had no gradient."""
     first_empty_step: Stepped | None = None
@@ -119,8 +128,17 @@ class LeafUse:
 
     @property
     def is_meant_to_learn(self) -> bool:
-        is_handled = self.is_trained or self.lost_steps > 0
+        is_handled = self.is_trained or self.is_frozen or self.lost_steps > 0 or self.is_rebound
         return is_handled or (self.is_parameter and self.deposits > 0) or self.is_loose_number
+
+    @property
+    def is_rebound(self) -> bool:
+        return self.computed_updates >= ENOUGH_STEPS and not self.is_trained
+
+    @property
+    def rounds(self) -> int:
+        """How many separate gradients it has had."""
+        return self.clearings + bool(self.pending)
 
     @property
     def is_loose_number(self) -> bool:
@@ -137,9 +155,9 @@ class LeafUse:
         """The first link that it has never got past."""
         if self.is_spoilt:
             return "finite"
-        if not self.updates and self.other_writes >= REPEATED_WRITES:
+        if not self.updates and (self.other_writes >= REPEATED_WRITES or self.has_progressed):
             return ""  # the program updates it in its own way, as a moving average
-        if not (self.updates or self.deposits):
+        if not (self.updates or self.deposits or self.is_rebound):
             if self.is_frozen or (self.tensor and not self.tensor.requires_grad):
                 return "requires-grad"
             return "gradient" if self.in_loss or self.in_failed_call else "loss"
@@ -147,7 +165,8 @@ class LeafUse:
             return "kept" if self.lost_steps else "updater"
         if self.zero_gradients and not self.has_had_signal:
             return "non-zero"
-        return "moves" if self.unmoved_steps and not self.has_moved else ""
+        is_stalled = self.stalls >= ENOUGH_STEPS and not self.has_progressed
+        return "moves" if is_stalled or (self.unmoved_steps and not self.has_moved) else ""
 
     @property
     def never_gets_gradient(self) -> bool:
@@ -183,6 +202,10 @@ class GradientUse(dict[int, LeafUse]):
         self.discarded: dict[Deposit, Site | None] = {}
         """The calls of which a gradient was emptied before any update had applied them, since the
         last step, each with the line that did so."""
+        self.update_lines: set[Site | None] = set()
+        """Those that have computed an update as a new tensor."""
+        self.used_once: Counter[tuple[Site | None, str]] = Counter()
+        """By line and name: how many parameters were freed after a single update."""
         self._latest: Deposit | None = None
         self._latest_time: int | None = None
 
@@ -262,6 +285,9 @@ class GradientUse(dict[int, LeafUse]):
             use.has_had_signal |= event.result == "not zero"
             use.unmoved_steps += event.result == "unmoved"
             use.has_moved |= event.result == "moved"
+            use.has_progressed |= event.result == "progressed"
+            if event.result == "stalled":
+                use.stalls, use.updated_by = use.stalls + 1, event.site
 
     def change(self, event: LeavesChanged) -> None:
         uses = map(self.__getitem__, event.leaves)
@@ -278,8 +304,14 @@ class GradientUse(dict[int, LeafUse]):
         elif event.change == "inspected":
             for use in uses:
                 use.is_inspected = True
+        elif event.change == "summed":
+            self.update_lines.add(event.site)
+            for use in uses:
+                use.computed_updates, use.updated_by = use.computed_updates + 1, event.site
         else:
             for key, use in zip(event.leaves, uses, strict=True):
+                if use.updates == 1 and use.is_parameter:
+                    self.used_once[use.made, use.name] += 1
                 has_failed = use.updates >= ENOUGH_STEPS and use.failed_link
                 if not (use.never_gets_gradient or use.is_never_applied or has_failed):
                     del self[key]
@@ -298,11 +330,8 @@ class GradientUse(dict[int, LeafUse]):
 
     def is_left_waiting(self, use: LeafUse) -> bool:
         """Whether its optimizer has let several of its gradients pass without a step."""
-        rounds = use.deposits if self.steps > 1 else use.clearings + bool(use.pending)
-        if rounds < ENOUGH_STEPS or not use.in_optimizer or use.updates or use.empty_steps:
-            return False
-        # Where nothing steps, the gradients may be all that the program wants.
-        return bool(self.steps) or not any(other.is_inspected for other in self.values())
+        rounds = use.deposits if self.steps > 1 else use.rounds
+        return rounds >= ENOUGH_STEPS and use.in_optimizer and not (use.updates or use.empty_steps)
 
     def network(self, keys: Iterable[int]) -> str:
         """Return a name for some leaves: `critic` if they are all of its known parameters, or else

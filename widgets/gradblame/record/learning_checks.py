@@ -1,6 +1,7 @@
-"""Looks at each leaf until its gradient has once been other than zero, and it has once moved.
+"""Looks at each leaf until its gradient has once been other than zero, a step has once moved it,
+and a backward call has once found it changed.
 
-A healthy parameter gets past both at its first steps, and costs nothing from then on.
+A healthy parameter gets past all three at its first steps, and costs nothing from then on.
 """
 
 from __future__ import annotations
@@ -10,13 +11,15 @@ from collections.abc import Iterable
 import torch
 from torch.optim import Optimizer
 
+from gradblame.hooks import private
 from gradblame.hooks.places import Place
-from gradblame.hooks.tensor_map import TensorMap
+from gradblame.hooks.tensor_map import TensorMap, tensors_in
 from gradblame.model.events import ValuesChecked
 from gradblame.record.backward_call import BackwardCall
-from gradblame.record.collector import Collector
+from gradblame.record.collector import Collector, OpCall, OpHandler
 from gradblame.record.copies import can_read, is_zero
-from gradblame.record.leaves import Leaves
+from gradblame.record.gradient_use import ENOUGH_STEPS
+from gradblame.record.leaves import Leaf, Leaves
 from gradblame.record.logs import Logs
 
 _WIDTH = 4096
@@ -30,10 +33,27 @@ class LearningChecks(Collector):
         super().__init__(logs, leaves)
         self._before_step: TensorMap[torch.Tensor] = logs.new_tensor_map()
         """The fingerprint of each parameter that has not moved yet."""
+        self._at_backward: TensorMap[tuple[int, int, torch.Tensor]] = logs.new_tensor_map()
+        """For each leaf that has not progressed: its updates, its rounds and its fingerprint."""
 
     def after_backward(self, call: BackwardCall) -> None:
-        if self._logs.phase.deep and not call.raised:
-            self._check_gradients(call.leaves, in_optimizer=False)
+        known = self._leaves.known.by_id
+        for tensor in call.leaves if self._logs.phase.deep and not call.raised else ():
+            leaf = known.get(id(tensor))
+            if leaf and not leaf.use.has_had_signal:
+                self._check_gradients([tensor], in_optimizer=False)
+            if leaf and not leaf.use.has_progressed and leaf.use.deposits:
+                self._check_progress(tensor, leaf)
+
+    def op_handler(self, name: str, made_nodes: bool, writes: bool) -> OpHandler | None:
+        return self._follow_returned if name == "autograd.grad" else None
+
+    def _follow_returned(self, call: OpCall) -> None:
+        """Where no optimizer steps, these gradients may go into an update by hand."""
+        inputs = () if self._leaves.use.steps else tensors_in(call.operands[1:2])
+        for tensor, gradient in zip(inputs, call.result, strict=False):
+            if gradient is not None and tensor.is_leaf and tensor.grad is None:
+                self._leaves.derived.by_id[id(gradient)] = self._leaves.of(tensor)
 
     def before_deep_step(self, optimizer: Optimizer, parameters: list[torch.Tensor]) -> None:
         self._before_step.clear()
@@ -54,8 +74,8 @@ class LearningChecks(Collector):
         for parameter, before in self._before_step.items():
             if not can_read(parameter):
                 continue
-            after, grad = _fingerprint(parameter), parameter.grad
-            if after.device != before.device or not torch.equal(before, after):
+            grad = parameter.grad
+            if _differ(before, _fingerprint(parameter)):
                 moved.append(self._leaves.key_of(parameter))
             elif grad is None or not can_read(grad) or grad.isfinite().all():
                 # A fused optimizer under a GradScaler skips a step that has overflowed.
@@ -66,6 +86,24 @@ class LearningChecks(Collector):
 
     def leave_deep(self) -> None:
         self._before_step.clear()
+        self._at_backward.clear()
+
+    def _check_progress(self, tensor: torch.Tensor, leaf: Leaf) -> None:
+        """Look after each update. Outside an optimizer, also look for one that no call shows."""
+        use, logs, earlier = leaf.use, self._logs, self._at_backward.get(tensor)
+        turn = use.updates, 0 if use.in_optimizer else min(use.clearings, ENOUGH_STEPS)
+        if (earlier and earlier[:2] == turn) or not can_read(tensor):
+            return
+        if (storage := private.storage_of(tensor)) is None or not storage.nbytes():  # as under FSDP
+            return
+        self._at_backward.set(tensor, (*turn, now := _fingerprint(tensor)))
+        if earlier and _differ(earlier[2], now):
+            self._at_backward.discard(tensor)
+            logs.emit(ValuesChecked("progressed", (leaf.key,)))
+        elif earlier and earlier[0] != use.updates and (use.has_moved or not use.is_stepped):
+            memory = logs.memories.find(storage)
+            site = logs.places.site(memory.writes[-1].place) if memory and memory.writes else None
+            logs.emit(ValuesChecked("stalled", (leaf.key,), site))
 
     def _check_gradients(self, tensors: Iterable[torch.Tensor], in_optimizer: bool) -> None:
         """An optimizer's leaves are checked at its step, so that only what it applies counts."""
@@ -83,6 +121,10 @@ class LearningChecks(Collector):
             self._logs.emit(ValuesChecked("zero", tuple(zero)))
         if not_zero:
             self._logs.emit(ValuesChecked("not zero", tuple(not_zero)))
+
+
+def _differ(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return (one.device, one.dtype) != (other.device, other.dtype) or not torch.equal(one, other)
 
 
 def _fingerprint(tensor: torch.Tensor) -> torch.Tensor:

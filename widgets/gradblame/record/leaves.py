@@ -47,6 +47,8 @@ class Leaf:
     grad_was_read: bool = False
     version: int | None = None
     """Its own version at its last gradient, until something applies one."""
+    summed_at: int = -1
+    """How many backward calls had ended when an update of it was last computed."""
     writes_sent: int = 0
     name_sent: bool = False
     """These two start again when a watch joins."""
@@ -72,7 +74,7 @@ class Leaves:
         self._has_unnamed = False
         self._is_unread = False
         """No `.grad` has been read since the latest backward call."""
-        self.derived: DerivedValues[Leaf] = DerivedValues()
+        self.derived: DerivedValues[Leaf] = DerivedValues(self._note_sum)
         self.known: TensorMap[Leaf] = logs.new_tensor_map(self._gone.append)
 
     def of(self, tensor: torch.Tensor) -> Leaf:
@@ -180,6 +182,18 @@ class Leaves:
         if earlier not in (None, leaf.version):
             self._note_written(leaf)
 
+    def _note_sum(self, leaf: Leaf, other: torch.Tensor, op: str) -> bool:
+        use, logs = leaf.use, self._logs
+        if use.is_trained or use.other_writes or use.computed_updates >= ENOUGH_STEPS:
+            return False
+        is_update = leaf in map(self.known.get, logs.owners_of(other))
+        if is_update and leaf.summed_at != self.use.backwards:
+            leaf.summed_at = self.use.backwards
+            logs.emit(LeavesChanged("summed", (leaf.key,), logs.places.site(logs.places.here(op))))
+            if use.is_rebound:
+                self.name_all(always=True)
+        return is_update
+
     def _note_written(self, leaf: Leaf) -> None:
         if leaf.writes_sent < REPEATED_WRITES:
             leaf.writes_sent += 1
@@ -210,6 +224,8 @@ class Leaves:
         else:
             leaves = self.note_optimized(parameters_of(owner))
         self._note_cleared(leaves, "zero_grad")
+        if not self.use.backwards and self.use.period == ENOUGH_STEPS:
+            self.name_all()
 
     def _note_cleared(self, leaves: list[Leaf], how: Clearing) -> None:
         keys, site, loses = [], None, False

@@ -51,6 +51,8 @@ class Cut(Struct, frozen=True, eq=False):
     """No later cut lies between it and the loss."""
     is_estimator: bool = False
     """The value is added to a part of itself, as in `soft + (hard - soft).detach()`."""
+    derivative_order: int = 0
+    """1 or 2 for a derivative by an input, which was taken without `create_graph`."""
 
     def is_after(self, key: int) -> bool:
         """Whether the value depended on the leaf or the node with this key."""
@@ -64,7 +66,7 @@ class DeadTerm(Struct, frozen=True):
     cuts: tuple[Cut, ...]
     added: Site | None
     is_derivative: bool = False
-    """It is a second derivative, which the loss may also use in other ways than a sum."""
+    """It is a derivative, which the loss may also use in other ways than a sum."""
     reaches: frozenset[int] = frozenset()
     """The leaves that it still has a path to. It is dead only if its loss does not train them."""
 

@@ -18,7 +18,7 @@ from gradblame.kinds.cut_graph.wording import (
     what_it_does,
 )
 from gradblame.kinds.marked_graphs import joined, marked
-from gradblame.kinds.naming import WATCH_DEEPLY, line_of
+from gradblame.kinds.naming import UPDATE_IN_PLACE, WATCH_DEEPLY, line_of
 from gradblame.kinds.spec import KindSpec
 from gradblame.model.events import REPEATED_WRITES, BackwardEnded, Event
 from gradblame.model.finding import Finding, Label, Role
@@ -107,12 +107,12 @@ class CutGraphRule(Rule):
                 by_cut.setdefault(id(best), (best, []))[1].append(key)
         for seen, keys in by_cut.values():
             yield self._cut_off_parameters(seen, keys)
-        for seen in self._terms.values():
-            if self._is_trained_by(seen.cut, seen.backward.site) and self._trains_nothing(seen):
-                yield self._dead_term(seen)
         for seen in self._derivatives.values():
             if self._is_trained_by(seen.cut, seen.backward.site):
                 yield self._constant_derivative(seen)
+        for seen in self._terms.values():
+            if self._is_trained_by(seen.cut, seen.backward.site) and self._trains_nothing(seen):
+                yield self._dead_term(seen)
         yield from self._idle_optimizers(unexplained)
 
     def is_redundant(self, finding: Finding, reported: list[Finding]) -> bool:
@@ -234,6 +234,8 @@ class CutGraphRule(Rule):
             title, cut, [("needed", event.site, needed)], notes, event.site, others=rivals
         )
         finding = replace(finding, error=event.error, tensors=(loss,))
+        if line_of(cut.first_op or cut.site) in map(line_of, self._use.update_lines):
+            finding = replace(finding, notes=(*finding.notes[:-1], UPDATE_IN_PLACE))
         return Found(finding, self._graph(cut, event, ()))
 
     def _cut_off_input(self, event: BackwardEnded, behind: CutsBehindLoss) -> Iterator[Found]:
@@ -281,13 +283,15 @@ class CutGraphRule(Rule):
         )
 
     def _constant_derivative(self, seen: _Seen) -> Found:
+        is_first = seen.cut.derivative_order == 1  # often a direction that is meant to be fixed
+        which = "derivative" if is_first else "second derivative"
         return self._constant_in_loss(
             seen,
-            title=f"a second derivative in {seen.backward.loss or 'the loss'} is a constant",
+            title=f"a {which} in {seen.backward.loss or 'the loss'} is a constant",
             at_use="uses it as a constant",
             at_backward="no gradient passes through that derivative",
             intent="If the cut is meant, call `.detach()` on the result.",
-        )
+        )._replace(may_be_meant=is_first)
 
     def _constant_in_loss(
         self, seen: _Seen, title: str, at_use: str, at_backward: str, intent: str

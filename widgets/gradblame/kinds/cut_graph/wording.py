@@ -56,7 +56,7 @@ _WORDS: dict[CutCause, tuple[str, str, str]] = {
     "frozen": (
         "`requires_grad = False`",
         "A frozen parameter starts no graph.",
-        "Unfreeze the parameters that should learn before the forward pass.",
+        "Call `requires_grad_(True)` on the parameters that should learn, before the forward pass.",
     ),
     "function": (
         "`{op}`",

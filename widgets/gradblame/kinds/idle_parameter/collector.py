@@ -12,7 +12,13 @@ from gradblame.hooks.frames import running_frames
 from gradblame.hooks.names import Names
 from gradblame.hooks.places import Place
 from gradblame.hooks.tensor_map import TensorMap, tensors_in
-from gradblame.kinds.idle_parameter.event import GradientStops, ResultDropped, StepWithoutEffect
+from gradblame.kinds.idle_parameter.event import (
+    GradientStops,
+    RateIsZero,
+    ResultDropped,
+    StepWithoutEffect,
+)
+from gradblame.kinds.idle_parameter.false_flags import FalseFlags
 from gradblame.kinds.idle_parameter.zero_trace import DeadEnd, ZeroTrace
 from gradblame.record.backward_call import BackwardCall
 from gradblame.record.collector import Collector, OpCall, OpHandler
@@ -21,10 +27,13 @@ from gradblame.record.gradient_use import ENOUGH_STEPS, LeafUse
 from gradblame.record.graph_builder import display_name
 from gradblame.record.leaves import Leaves
 from gradblame.record.logs import Logs
+from gradblame.record.op_log import Origin
 from gradblame.record.saved import is_leaf
 
 _MOST_TRACES = 4
 """Of one leaf. A backward call for another optimizer can give it a gradient that is not zero."""
+_MOST_SEARCHES = 8
+_CALLS_PER_LOOK = 4
 
 
 class IdleParameterCollector(Collector):
@@ -39,10 +48,25 @@ class IdleParameterCollector(Collector):
         """The leaves that had no gradient at their last step, and what is computed from them."""
         self._last_uses: dict[int, Place] = {}
         self._highest_rates: TensorMap[float] = logs.new_tensor_map()
+        self._flags, self._searches, self._has_new_optimizer = FalseFlags(logs, leaves), 0, True
+
+    def after_param_group(self, optimizer: Optimizer, made: Origin) -> None:
+        self._has_new_optimizer = self._searches < _MOST_SEARCHES
+
+    def before_report(self) -> None:
+        self._flags.look()
 
     def inspect_graph(self, call: BackwardCall) -> None:
         if not self._logs.phase.deep:
             return
+        if self._has_new_optimizer:
+            self._searches, self._has_new_optimizer = self._searches + 1, False
+            self._flags.find_frozen_modules()
+        if not self._leaves.use.backwards % _CALLS_PER_LOOK:
+            self._flags.look()
+        for loss in tensors_in(call.request.outputs) if call.request.inputs else ():
+            left_out = self._from_unreached.get(loss) or ()
+            self._last_uses.update(dict.fromkeys(left_out, call.origin.place))
         known, keys = self._leaves.known.by_id, set()
         for tensor in call.leaves:
             leaf = known.get(id(tensor))
@@ -95,10 +119,13 @@ class IdleParameterCollector(Collector):
     def before_deep_step(self, optimizer: Optimizer, parameters: list[torch.Tensor]) -> None:
         known = self._leaves.known.by_id
         for group in optimizer.param_groups:
+            if isinstance(rate := group.get("lr"), int | float) and rate == 0:
+                site = self._logs.places.site(self._logs.places.here("step"))
+                self._logs.emit(RateIsZero(tuple(map(self._leaves.key_of, group["params"])), site))
             for parameter in group["params"]:
                 leaf = known.get(id(parameter))
                 if leaf and leaf.use.unmoved_steps and leaf.use.failed_link == "moves":
-                    self._note_unmoved(parameter, leaf.key, group.get("lr"))
+                    self._note_unmoved(parameter, leaf.key, rate)
 
     def after_deep_step(self, parameters: list[torch.Tensor], place: Place) -> None:
         """Follow a leaf that has had no gradient from its first step to its second."""
@@ -113,7 +140,8 @@ class IdleParameterCollector(Collector):
                 self._from_unreached.discard(parameter)
                 self._logs.op_handlers.clear()
                 if used := self._last_uses.pop(leaf.key, None):
-                    self._logs.emit(ResultDropped(leaf.key, self._logs.places.site(used)))
+                    site = self._logs.places.site(used)
+                    self._logs.emit(ResultDropped(leaf.key, site, used.call == "backward"))
 
     def leave_deep(self) -> None:
         while self._traces:

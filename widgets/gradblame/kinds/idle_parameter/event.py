@@ -24,6 +24,23 @@ class ResultDropped(Event, frozen=True):
 
     leaf: int
     site: Site | None
+    is_backward: bool
+    """It is a backward call, which was asked for other inputs only."""
+
+
+class FlagIgnored(Event, frozen=True):
+    """These leaves are frozen, although the program has set an attribute that says otherwise."""
+
+    leaves: tuple[int, ...]
+    attribute: str
+    """With its owner's name: `model.fc.requires_grad`."""
+
+
+class RateIsZero(Event, frozen=True):
+    """A step is about to run with a learning rate of 0 for these leaves."""
+
+    leaves: tuple[int, ...]
+    site: Site | None
 
 
 class StepWithoutEffect(Event, frozen=True):

@@ -6,9 +6,15 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gradblame.kinds.base_rule import Found, Rule, labels
-from gradblame.kinds.idle_parameter.event import GradientStops, ResultDropped, StepWithoutEffect
+from gradblame.kinds.idle_parameter.event import (
+    FlagIgnored,
+    GradientStops,
+    RateIsZero,
+    ResultDropped,
+    StepWithoutEffect,
+)
 from gradblame.kinds.marked_graphs import joined, marked
-from gradblame.kinds.naming import WATCH_DEEPLY, line_of
+from gradblame.kinds.naming import UPDATE_IN_PLACE, WATCH_DEEPLY, line_of
 from gradblame.kinds.spec import KindSpec
 from gradblame.model.events import Event, Stepped
 from gradblame.model.finding import Cause, Finding
@@ -20,6 +26,7 @@ from gradblame.record.gradient_use import ENOUGH_STEPS, GradientUse, LeafUse
 _FREEZE = "If it should not learn, freeze it with `requires_grad_(False)`."
 _NO_GRADIENT = "{} is in an optimizer, but never gets a gradient"
 _ZERO = "the gradient of {} is always zero"
+_NO_UPDATE = "{} gets a gradient, but nothing updates it"
 _UNMOVED = "{} gets a gradient, but its values never change"
 
 # For each cause, the more telling ones first: the title, the guilty line's label, and what to do.
@@ -27,8 +34,37 @@ _WORDS: dict[Cause, tuple[str, str, str]] = {
     "dies": (_ZERO, "`{op}` gets a gradient, and passes none on to it", ""),
     "no-backward": (
         _NO_GRADIENT,
-        "steps, but no backward call has run",
+        "no backward call gives it a gradient",
         "Call `backward()` on the loss before each step.",
+    ),
+    "not-asked": (
+        _NO_GRADIENT,
+        "leaves it out of `inputs`",
+        f"Add it to `inputs`, or remove that argument. {_FREEZE}",
+    ),
+    "attribute": (
+        "{} is still frozen",
+        "makes the parameter",
+        "`{attribute} = True` only sets an attribute that PyTorch does not read. Call "
+        "`requires_grad_(True)` on the module, and check that an optimizer holds its parameters.",
+    ),
+    "not-stored": (_NO_UPDATE, "computes a new tensor, and leaves it as it was", UPDATE_IN_PLACE),
+    "not-updated": (
+        _NO_UPDATE,
+        "makes the parameter",
+        "No parameter was updated in this run. If it should learn, give it to an optimizer and "
+        "call `step()`, or change it in place under `torch.no_grad()`.",
+    ),
+    "remade": (
+        "{} is made again after each update",
+        "makes a new parameter each time",
+        "No parameter got a second update. Make the model and its optimizer once, before the loop.",
+    ),
+    "stalled": (
+        "{} is updated, but has the same values at every backward call",
+        "writes to it last",
+        "Either this write changes nothing, as with a learning rate of 0, or it puts the old "
+        "values back.",
     ),
     "dropped": (
         _NO_GRADIENT,
@@ -44,6 +80,11 @@ _WORDS: dict[Cause, tuple[str, str, str]] = {
         _UNMOVED,
         "steps it with a learning rate of 0",
         "Check the learning rate of its group, and that a scheduler raises it.",
+    ),
+    "rate-ended": (
+        "{} has stopped learning",
+        "has stepped it with a learning rate of 0 at each of its latest steps",
+        "If that is too early, check what lowers the rate, and how often it is called.",
     ),
     "too-small": (_UNMOVED, "leaves its values as they were", ""),
     "not-stepped": (
@@ -93,6 +134,10 @@ _WHY_ZERO = {
         "A softmax is constant if it runs over one score, or if one score is far above the "
         "others. Check its `dim`, and the shape and the size of its input."
     ),
+    ("loss",): (
+        "The loss is flat for these values. Check that its two arguments differ, and that the "
+        "targets are not all ignored."
+    ),
 }
 _NONE = "Its `backward` returns None for that input. Return a gradient for it."
 _OTHER_ZERO = (
@@ -108,15 +153,25 @@ class _Reason(NamedTuple):
     site: Site | None
 
 
+class _Run(NamedTuple):
+    """Facts about all leaves together."""
+
+    most_updates: int
+    has_parameters: bool
+
+
 class IdleParameterRule(Rule):
     """Reads the record of each leaf, and adds what the collector has found out."""
 
     def __init__(self, spec: KindSpec, use: GradientUse, note: Callable[[str], None]) -> None:
         super().__init__(spec, use, note)
         self._stops: dict[int, GradientStops] = {}
-        self._dropped: dict[int, Site | None] = {}
+        self._dropped: dict[int, _Reason] = {}
+        self._flags: dict[int, str] = {}
         self._unmoved: dict[int, StepWithoutEffect] = {}
         """The step with the highest learning rate."""
+        self._at_rate_zero: dict[int, tuple[int, int, Site | None]] = {}
+        """By leaf: the first and the last of its latest updates in a row, and their line."""
         self._futile: dict[int, tuple[Stepped, int]] = {}
         """By leaf: a step with only frozen leaves, or before any backward call, and its count."""
 
@@ -129,14 +184,31 @@ class IdleParameterRule(Rule):
         if isinstance(event, GradientStops):
             self._stops.update(dict.fromkeys(event.leaves, event))
         elif isinstance(event, ResultDropped):
-            self._dropped[event.leaf] = event.site
+            cause: Cause = "not-asked" if event.is_backward else "dropped"
+            self._dropped[event.leaf] = _Reason(cause, event.site)
+            self._use[event.leaf].in_loss |= event.is_backward
+        elif isinstance(event, FlagIgnored):
+            for key in event.leaves:
+                self._flags[key], self._use[key].is_frozen = event.attribute, True
+        elif isinstance(event, RateIsZero):
+            for key in event.leaves:
+                now = self._use[key].updates
+                first, last, _ = self._at_rate_zero.get(key, (now, now, None))
+                self._at_rate_zero[key] = first if now - last < 2 else now, now, event.site
         elif isinstance(event, StepWithoutEffect):
             self._unmoved[event.leaf] = event
         return ()
 
     def conclusions(self) -> Iterator[Found]:
         uses = sorted(self._use.items(), reverse=True)
-        reasons = {key: reason for key, use in uses if (reason := self._reason(key, use))}
+        run = _Run(
+            max(
+                (use.updates or use.other_writes or use.has_progressed for _, use in uses),
+                default=0,
+            ),
+            any(use.is_parameter for _, use in uses),
+        )
+        reasons = {key: reason for key, use in uses if (reason := self._reason(key, use, run))}
         names = [self._use[key].name for key in reasons]
         others = {use.name for _, use in uses}.difference(names) if names else ()
         groups: dict[tuple[Cause, object], list[int]] = {}
@@ -151,31 +223,54 @@ class IdleParameterRule(Rule):
         ):
             yield self._found(reasons[keys[0]], keys)
 
-    def _reason(self, key: int, use: LeafUse) -> _Reason | None:
-        link, stop = use.failed_link, self._stops.get(key)
+    def _reason(self, key: int, use: LeafUse, run: _Run) -> _Reason | None:
+        link, stop, uses = use.failed_link, self._stops.get(key), self._use
         at_stop = _Reason("cancels" if stop.cancels else "dies", stop.site) if stop else None
+        if link == "requires-grad" and key in self._flags:
+            return _Reason("attribute", use.made)
+        if link == "loss" and use.in_optimizer and not (uses.backwards or uses.steps):
+            return _Reason("no-backward", use.optimizer) if uses.period >= ENOUGH_STEPS else None
         if (futile := self._futile.get(key)) and futile[1] >= ENOUGH_STEPS:
             if link == "requires-grad":
                 return _Reason("frozen", use.made)
             if link == "loss" and not self._use.deposit_calls:
                 return _Reason("no-backward", futile[0].site)
         if link == "loss" and use.empty_steps >= ENOUGH_STEPS:
-            dropped = self._dropped.get(key)
-            return _Reason("dropped", dropped) if dropped else _Reason("unused", use.made)
+            return self._dropped.get(key) or _Reason("unused", use.made)
         if link == "gradient" and use.empty_steps >= ENOUGH_STEPS:
-            return at_stop  # without one it lies behind a cut, which is a finding or is meant
+            # Otherwise it lies behind a cut, which is a finding or is meant.
+            dropped = self._dropped.get(key)
+            return dropped if dropped and dropped.cause == "not-asked" else at_stop
         if link == "non-zero" and min(use.zero_gradients, use.updates) >= ENOUGH_STEPS:
             return at_stop or _Reason("", use.made)
         if link == "kept" and use.lost_steps >= ENOUGH_STEPS:
             return _Reason("cleared", use.lost_at)
-        if link == "updater" and self._use.is_left_waiting(use):
-            return _Reason("not-stepped", use.made)
-        if link == "updater" and use.is_loose_number and self._use.steps >= ENOUGH_STEPS:
-            return _Reason("left-out", use.made)
+        if link == "updater":
+            return self._why_not_updated(use, run)
+        if link == "moves" and use.stalls >= ENOUGH_STEPS:
+            return _Reason("stalled", use.updated_by or use.made)
         if link == "moves" and use.unmoved_steps >= ENOUGH_STEPS and key in self._unmoved:
             step = self._unmoved[key]
             return _Reason("zero-rate" if step.rate == 0 else "too-small", step.site)
-        return None
+        first, last, site = self._at_rate_zero.get(key, (0, 0, None))
+        if not link and use.has_moved and last == use.updates and last - first >= ENOUGH_STEPS:
+            return _Reason("rate-ended", site)
+        is_remade = use.updates and uses.used_once[use.made, use.name] >= ENOUGH_STEPS
+        return _Reason("remade", use.made) if is_remade and run.most_updates == 1 else None
+
+    def _why_not_updated(self, use: LeafUse, run: _Run) -> _Reason | None:
+        if self._use.is_left_waiting(use):
+            return _Reason("not-stepped", use.made)
+        # Beside a network, a plain leaf is an input, to which an attack adds its gradient.
+        if use.is_rebound and (use.is_parameter or not run.has_parameters):
+            return _Reason("not-stored", use.updated_by)
+        if use.is_loose_number and self._use.steps >= ENOUGH_STEPS:
+            return _Reason("left-out", use.made)
+        # A saliency map reads only an input's gradient.
+        serves_another = use.last_deposit and use.last_deposit.was_read and not use.is_inspected
+        is_waiting = use.is_parameter and use.rounds >= ENOUGH_STEPS and not serves_another
+        is_alone = not (self._use.steps or run.most_updates)
+        return _Reason("not-updated", use.made) if is_waiting and is_alone else None
 
     def _found(self, reason: _Reason, keys: list[int]) -> Found:
         (cause, site), first = reason, self._use[keys[0]]
@@ -202,7 +297,7 @@ class IdleParameterRule(Rule):
                 ("related", first.optimizer if cause == "not-stepped" else None, "holds it"),
                 ("needed", needed, "steps it with no gradient"),
             ),
-            (advice,),
+            (advice.format(attribute=self._flags.get(keys[0])),),
             tuple(self._use[key].name for key in keys),
             count=max(first.updates, first.empty_steps, 1),
         )

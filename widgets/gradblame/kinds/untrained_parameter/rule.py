@@ -199,6 +199,8 @@ class UntrainedParameterRule(Rule):
         use, possible = waiting.use, waiting.facts.possible_steps
         if not (use.optimizer and self._use.is_left_waiting(use)):
             return False
+        if not self._use.steps and any(other.is_inspected for other in self._use.values()):
+            return False  # the gradients may be all that the program wants
         stepping = (one for site in self._step_sites if site for one in (site, *site.callers))
         return possible is not None and possible <= set(map(line_of, stepping))
 
