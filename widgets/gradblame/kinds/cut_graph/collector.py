@@ -42,6 +42,7 @@ _ESCAPES: dict[str, CutCause] = {
 }
 
 _NOT_PLAIN = {*_ESCAPES, *op_table.READS_FIRST_ONLY, "detach_"}
+_FLAT = {*_CUTS, "sign"}
 _ADDS_TERMS = {*op_table.SUMS, "stack"}
 
 
@@ -63,7 +64,7 @@ class CutGraphCollector(Collector):
         self._terms = ConstantTerms(self._escapes, self._known, self._is_constant)
         self._stand_ins = StandInLosses(logs)
         self._behind_loss: CutsBehindLoss | None = None
-        self._made_gradient_graph = self._is_second_derivative = False
+        self._derivative_order = 0
 
     def op_handler(self, name: str, made_nodes: bool, writes: bool) -> OpHandler | None:
         if name == "_set_grad_enabled":
@@ -171,9 +172,8 @@ class CutGraphCollector(Collector):
         is_leaf = bool(losses) and all(loss.is_leaf for loss in losses)
         cuts = tuple(map(self._plain, crossings)) or self._stand_ins.behind(losses)
         self._behind_loss = CutsBehindLoss(cuts, terms, is_leaf)
-        self._made_gradient_graph |= bool(call.request.create_graph)
-        self._is_second_derivative = self._made_gradient_graph and self._differentiates_again(call)
-        self._terms.saw_second_derivative |= self._is_second_derivative
+        self._derivative_order = self._order_without_graph(call)
+        self._terms.saw_second_derivative |= self._derivative_order > 0
 
     def after_backward(self, call: BackwardCall) -> CutsBehindLoss | None:
         if not self._logs.phase.deep:
@@ -194,14 +194,14 @@ class CutGraphCollector(Collector):
         self._provenances.clear()
         self._behind_loss = None
 
-    def _differentiates_again(self, call: BackwardCall) -> bool:
-        """Whether the call takes a gradient's gradient by inputs, and gives that no graph."""
+    def _order_without_graph(self, call: BackwardCall) -> int:
+        """Return 1 or 2 if the call takes such a derivative by inputs, and gives it no graph."""
         request = call.request
         if request.accumulate_grad or request.create_graph:
-            return False
+            return 0
         if any(map(self._bit, tensors_in(request.inputs))):
-            return False
-        return any(self._logs.ops.origin_of(node).place.call == "grad" for node in call.running)
+            return 0
+        return 1 + any(self._logs.ops.origin_of(one).place.call == "grad" for one in call.running)
 
     def _known(self, value: Any) -> Provenance:
         return self._provenances.by_id.get(id(value), NO_PROVENANCE)
@@ -244,8 +244,8 @@ class CutGraphCollector(Collector):
     ) -> Provenance:
         name, place = call.name, call.place
         if not live:
-            if self._terms.saw_second_derivative and (name in _CUTS or not is_grad_enabled()):
-                meant = tuple(replace(c, is_second_derivative=False) for c in past.crossings)
+            if self._terms.saw_second_derivative and (name in _FLAT or not is_grad_enabled()):
+                meant = tuple(replace(c, derivative_order=0) for c in past.crossings)
                 return replace(past, crossings=meant)
             return past
         if name in _CUTS and _is_leaf(output):
@@ -325,8 +325,8 @@ class CutGraphCollector(Collector):
         crossing = self._points.cross(place, cause, value, past.leaves)
         if past.crossings:
             crossing = replace(crossing, cut_before=_leaves_cut_from(past))
-        if cause == "grad" and self._is_second_derivative:
-            crossing = replace(crossing, is_second_derivative=True)
+        if cause == "grad" and self._derivative_order:
+            crossing = replace(crossing, derivative_order=self._derivative_order)
         for holder in filter(self._bit, into):
             crossing.point.holders |= {self._leaves.key_of(holder)}
         return Provenance(past.leaves if cause == "function" else 0, _after(past, crossing))
@@ -377,6 +377,7 @@ class CutGraphCollector(Collector):
             self._keys_of(crossing.cut_before),
             crossing.direct,
             point.is_estimator,
+            crossing.derivative_order,
         )
 
 

@@ -53,7 +53,8 @@ class ConstantTerms:
             terms = self._with_derivatives(call, terms)
         if len(terms) < 2:
             return terms
-        return tuple({(term.added, term.linear): term for term in terms}.values())[-_MOST_TERMS:]
+        latest = {(term.added, term.linear, term.is_derivative): term for term in terms}
+        return tuple(latest.values())[-_MOST_TERMS:]
 
     def _with_derivatives(self, call: OpCall, terms: tuple[Term, ...]) -> tuple[Term, ...]:
         """Add a term for a residual such as `u_xx + u`, which is not the input of a network."""
@@ -65,7 +66,7 @@ class ConstantTerms:
         one, other = map(self._provenance_of, operands)
         constant, live = (other, one) if one.leaves else (one, other)
         crossings = tuple(
-            c for c in constant.crossings if c.is_second_derivative and c.leaves & live.leaves
+            c for c in constant.crossings if c.derivative_order and c.leaves & live.leaves
         )
         if constant.leaves or not (crossings := self._fresh(crossings)):
             return terms
@@ -134,12 +135,12 @@ def _note_estimators(crossings: tuple[Crossing, ...], live: torch.Tensor) -> Non
 
 
 def dead(terms: tuple[Term, ...], graph: Iterable[int]) -> list[Term]:
-    """Return the second derivatives, and the terms that reach the loss only linearly and copy no
+    """Return the derivatives, and the terms that reach the loss only linearly and copy no
     part of its own graph."""
     if not terms:
         return []
     sequences = set(graph)
-    matters = {term.added for term in terms if not term.linear}
+    matters = {term.added for term in terms if not (term.linear or term.is_derivative)}
     return [
         term
         for term in terms

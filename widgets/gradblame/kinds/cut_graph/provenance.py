@@ -44,8 +44,8 @@ class Crossing(Struct, frozen=True, eq=False, gc=False):
     """False once the value has rejoined a graph that was cut in its turn."""
     cut_before: int = 0
     """A bit for each leaf that earlier cuts had already taken from the value."""
-    is_second_derivative: bool = False
-    """By an input, without `create_graph`. False once the program has detached it on purpose."""
+    derivative_order: int = 0
+    """By an input, without `create_graph`. 0 once the program has detached it on purpose."""
 
 
 class Term(Struct, frozen=True, eq=False, gc=False):
@@ -57,7 +57,7 @@ class Term(Struct, frozen=True, eq=False, gc=False):
     linear: bool = True
     """Whether the sum has only been scaled and summed since."""
     is_derivative: bool = False
-    """A second derivative that is added to, or compared with, a value from the same network."""
+    """A derivative that is added to, or compared with, a value from the same network."""
     reaches: int = 0
     """If the cut value went through another network before the sum: that network's leaves."""
 
