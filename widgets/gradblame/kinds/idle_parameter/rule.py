@@ -63,8 +63,8 @@ _WORDS: dict[Cause, tuple[str, str, str]] = {
     "stalled": (
         "{} is updated, but has the same values at every backward call",
         "writes to it last",
-        "Either this write changes nothing, as with a learning rate of 0, or it puts the old "
-        "values back.",
+        "Either this write changes nothing, as with a learning rate or a gradient of 0, or it "
+        "puts the old values back.",
     ),
     "dropped": (
         _NO_GRADIENT,
@@ -153,7 +153,7 @@ class _Reason(NamedTuple):
     site: Site | None
 
 
-class _Run(NamedTuple):
+class _Totals(NamedTuple):
     """Facts about all leaves together."""
 
     most_updates: int
@@ -201,14 +201,14 @@ class IdleParameterRule(Rule):
 
     def conclusions(self) -> Iterator[Found]:
         uses = sorted(self._use.items(), reverse=True)
-        run = _Run(
+        totals = _Totals(
             max(
                 (use.updates or use.other_writes or use.has_progressed for _, use in uses),
                 default=0,
             ),
             any(use.is_parameter for _, use in uses),
         )
-        reasons = {key: reason for key, use in uses if (reason := self._reason(key, use, run))}
+        reasons = {key: reason for key, use in uses if (reason := self._reason(key, use, totals))}
         names = [self._use[key].name for key in reasons]
         others = {use.name for _, use in uses}.difference(names) if names else ()
         groups: dict[tuple[Cause, object], list[int]] = {}
@@ -223,7 +223,7 @@ class IdleParameterRule(Rule):
         ):
             yield self._found(reasons[keys[0]], keys)
 
-    def _reason(self, key: int, use: LeafUse, run: _Run) -> _Reason | None:
+    def _reason(self, key: int, use: LeafUse, totals: _Totals) -> _Reason | None:
         link, stop, uses = use.failed_link, self._stops.get(key), self._use
         at_stop = _Reason("cancels" if stop.cancels else "dies", stop.site) if stop else None
         if link == "requires-grad" and key in self._flags:
@@ -246,7 +246,7 @@ class IdleParameterRule(Rule):
         if link == "kept" and use.lost_steps >= ENOUGH_STEPS:
             return _Reason("cleared", use.lost_at)
         if link == "updater":
-            return self._why_not_updated(use, run)
+            return self._why_not_updated(use, totals)
         if link == "moves" and use.stalls >= ENOUGH_STEPS:
             return _Reason("stalled", use.updated_by or use.made)
         if link == "moves" and use.unmoved_steps >= ENOUGH_STEPS and key in self._unmoved:
@@ -256,20 +256,20 @@ class IdleParameterRule(Rule):
         if not link and use.has_moved and last == use.updates and last - first >= ENOUGH_STEPS:
             return _Reason("rate-ended", site)
         is_remade = use.updates and uses.used_once[use.made, use.name] >= ENOUGH_STEPS
-        return _Reason("remade", use.made) if is_remade and run.most_updates == 1 else None
+        return _Reason("remade", use.made) if is_remade and totals.most_updates == 1 else None
 
-    def _why_not_updated(self, use: LeafUse, run: _Run) -> _Reason | None:
+    def _why_not_updated(self, use: LeafUse, totals: _Totals) -> _Reason | None:
         if self._use.is_left_waiting(use):
             return _Reason("not-stepped", use.made)
         # Beside a network, a plain leaf is an input, to which an attack adds its gradient.
-        if use.is_rebound and (use.is_parameter or not run.has_parameters):
+        if use.is_rebound and (use.is_parameter or not totals.has_parameters):
             return _Reason("not-stored", use.updated_by)
         if use.is_loose_number and self._use.steps >= ENOUGH_STEPS:
             return _Reason("left-out", use.made)
         # A saliency map reads only an input's gradient.
         serves_another = use.last_deposit and use.last_deposit.was_read and not use.is_inspected
         is_waiting = use.is_parameter and use.rounds >= ENOUGH_STEPS and not serves_another
-        is_alone = not (self._use.steps or run.most_updates)
+        is_alone = not (self._use.steps or totals.most_updates)
         return _Reason("not-updated", use.made) if is_waiting and is_alone else None
 
     def _found(self, reason: _Reason, keys: list[int]) -> Found:
