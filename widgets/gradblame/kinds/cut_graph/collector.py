@@ -94,7 +94,7 @@ class CutGraphCollector(Collector):
             self._follow(call)
             return
         past, live = self._gather(call.tensors)
-        may_have_terms = past.terms or call.name in _ADDS_TERMS or self._terms.saw_second_derivative
+        may_have_terms = past.terms or call.name in _ADDS_TERMS or self._terms.saw_derivative
         if past.leaves and not may_have_terms:
             self._provenances.set(result, past)
         else:
@@ -106,7 +106,7 @@ class CutGraphCollector(Collector):
         result = call.result
         if past is NO_PROVENANCE and not live:
             self._stand_ins.follow(call, call.tensors)
-        elif live or self._terms.saw_second_derivative or type(result) is not Tensor:
+        elif live or self._terms.saw_derivative or type(result) is not Tensor:
             if not self._logs.phase.step_name or is_grad_enabled():
                 self._follow_outputs(call, call.tensors, past, live)
         elif result is not call.tensors[0]:
@@ -173,7 +173,7 @@ class CutGraphCollector(Collector):
         cuts = tuple(map(self._plain, crossings)) or self._stand_ins.behind(losses)
         self._behind_loss = CutsBehindLoss(cuts, terms, is_leaf)
         self._derivative_order = self._order_without_graph(call)
-        self._terms.saw_second_derivative |= self._derivative_order > 0
+        self._terms.saw_derivative |= self._derivative_order > 0
 
     def after_backward(self, call: BackwardCall) -> CutsBehindLoss | None:
         if not self._logs.phase.deep:
@@ -244,7 +244,7 @@ class CutGraphCollector(Collector):
     ) -> Provenance:
         name, place = call.name, call.place
         if not live:
-            if self._terms.saw_second_derivative and (name in _FLAT or not is_grad_enabled()):
+            if self._terms.saw_derivative and (name in _FLAT or not is_grad_enabled()):
                 meant = tuple(replace(c, derivative_order=0) for c in past.crossings)
                 return replace(past, crossings=meant)
             return past

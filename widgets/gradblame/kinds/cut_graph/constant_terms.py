@@ -34,7 +34,7 @@ class ConstantTerms:
         self._provenance_of, self._is_constant = provenance_of, is_constant
         self._deposits: BoundedDict[int, int] = BoundedDict(_MOST_DEPOSITS)
         """For each set of leaves that backward has filled, the sequence number at the last time."""
-        self.saw_second_derivative = False
+        self.saw_derivative = False
 
     def note_deposit(self, leaves: int) -> None:
         self._deposits.pop(leaves, None)
@@ -49,7 +49,7 @@ class ConstantTerms:
             terms += self._added(call, args[:2], output)
         elif name == "stack" and len(args[0]) == output.numel():
             terms += self._added(call, args[0], output)
-        if self.saw_second_derivative:
+        if self.saw_derivative:
             terms = self._with_derivatives(call, terms)
         if len(terms) < 2:
             return terms

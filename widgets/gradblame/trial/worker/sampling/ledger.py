@@ -200,10 +200,8 @@ class Ledger:
                 entry.gradient = None
         keys = tuple(entry.history.index for _, entry in entries)
         self.use.deposit(BackwardEnded(None, self.calls, deposits=keys))
-        for leaf, entry in (
-            () if self.use.steps else entries
-        ):  # in training, unused ones don't count
-            if leaf.grad is not None:
+        for leaf, entry in entries:
+            if not self.use.steps and leaf.grad is not None:  # in training, unused ones don't count
                 entry.gradient = self._sample(leaf.grad)
 
     def read(self, tensor: Tensor) -> None:
