@@ -63,6 +63,7 @@ class Session:
     ) -> None:
         """`heeds_ignore(file, line)` says whether an `ignore` comment there has its effect."""
         self._deep, self._values, self._inert = deep, values, _inert and not of_trial
+        self._of_trial = of_trial
         self._recorder: Recorder | None = None
         self._texts = SourceTexts()
         self._diagnoser = Diagnoser(lambda file: self._texts.text_of(file), heeds_ignore)
@@ -91,6 +92,7 @@ class Session:
             recorder = _new_recorder(hub, self._texts)
             attach.attach(hub, recorder)
         self._recorder, self._texts = recorder, recorder.logs.places.texts
+        recorder.logs.keeps_callers |= self._of_trial
         recorder.subscribe(self._diagnoser, self._deep, self._values)
         if self._after_work:
             recorder.after_work[self._diagnoser] = partial(self._after_work, self)

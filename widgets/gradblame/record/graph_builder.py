@@ -193,10 +193,10 @@ class GraphBuilder:
             owned = self._names.of_member(id(node.variable), None)
             return Node(index, op, output, module=name.rpartition(".")[0] if owned else "")
         place, time = self.origins[node]
-        # Only a fault needs the callers, which would make a large graph much larger.
+        # A report needs only a fault's callers. All of them make a large graph much larger.
         site = (
             self.site(place)
-            if any(s.state in _BROKEN for s in saved)
+            if self._logs.keeps_callers or any(s.state in _BROKEN for s in saved)
             else self._site_without_callers(place)
         )
         inputs = tuple(self._ids[child] for child in children_of(node) if child in self._ids)

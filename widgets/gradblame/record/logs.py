@@ -52,6 +52,8 @@ class Logs:
         self.saw_saved_hooks = False
         self.keeps_values = False
         """Whether a watch has asked for values and gradients."""
+        self.keeps_callers = False
+        """Whether every node of a snapshot has its callers. `fix` finds its places by them."""
         self.check_below = self.ops.end
         """A graph with a node below this sequence number has its saved tensors read before
         backward. See rule 4 of NOTE [Write log]."""
