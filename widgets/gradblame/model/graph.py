@@ -173,6 +173,7 @@ _VIEW_OPS = [
     "select",
     "slice",
     "split",
+    "split_with_sizes",
     "squeeze",
     "t",
     "transpose",
