@@ -54,26 +54,14 @@ def test_out_becomes_an_assignment():
 
 
 @pytest.mark.parametrize(
-    ("write", "expected"),
-    [
-        ("y[y > 1] = 0", "y = torch.where(y > 1, 0, y)"),
-        ("y[w < 2] *= 3", "y = torch.where(w < 2, y * 3, y)"),
-    ],
+    "views", ["y.unbind(1)", "y.chunk(2, dim=1)", "torch.split(y, 1, 1)", "y.split([1, 1], 1)", "y"]
 )
-def test_a_masked_assignment_becomes_where(write, expected):
-    assert edits(WRITE.format(write), "index-assignment") == [WRITE.format(expected)]
-
-
-def test_rows_are_collected_in_a_list_and_stacked():
-    text = """\
-        w = torch.full((2,), 3.0, requires_grad=True)
-        path = torch.ones(2, 3)
-        for t in range(2):
-            path[:, t + 1] = path[:, t] * w
-        path.sum().backward()"""
-    (edit,) = edits(text, "index-assignment")
-    assert "    path_rows[t + 1] = path_rows[t] * w\npath = torch.stack(path_rows, dim=1)\n" in edit
-    assert run(edit).variables["w"].grad.tolist() == [7, 7]  # of 1 + w + w²
+def test_views_are_taken_one_at_a_time(views):
+    text = "y = torch.arange(4.0).view(2, 2).requires_grad_() * 1\na, b = {}\n{}\n"
+    (edit,) = edits(text.format(views, "a.mul_(2)"), "single-views")
+    ran, wanted = run(edit), run(text.format(views, "a = a * 2")).variables
+    assert (ran.error, ran.findings) == (None, ())
+    assert all(ran.variables[name].equal(wanted[name]) for name in "ab")
 
 
 def test_wrapping_keeps_tabs_comments_and_the_inside_of_strings():

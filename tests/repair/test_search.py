@@ -15,7 +15,7 @@ from gradblame.repair import apply, find_fixes
 from gradblame.source import cells_program, load_program
 from gradblame.trial import Judge, Limits
 from gradblame.trial.judging import stop_rule
-from support.faults import CASES, search
+from support.faults import CASES, rivals_only, search
 from support.trials import FIX, IMPORTS, PATIENT, TRAINING, edited, program
 
 # A small program's trial runs to its end. With this in its loop, it stops after the fault.
@@ -82,6 +82,7 @@ def test_a_second_fault_is_fixed_too_and_half_way_steps_are_not_listed():
 
 
 @short_trials
+@rivals_only()
 def test_an_edit_is_not_recommended_if_a_later_fault_has_no_fix():
     text = TRAINING + LONG + "head(x.new_ones(4)).argsort().float().sum().backward()\n"
     fixes = search(program(text))
@@ -90,6 +91,7 @@ def test_an_edit_is_not_recommended_if_a_later_fault_has_no_fix():
 
 
 @short_trials
+@rivals_only()
 def test_a_fault_beyond_the_trial_is_fixed_too_and_a_change_is_not_called_verified():
     first = edited(TRAINING, {"hidden += 1": "hidden = hidden.detach()"})
     fixes = search(program(first + LONG + edited(TRAINING, {"12": "2"})))
@@ -156,6 +158,7 @@ def test_a_program_that_fails_for_another_reason_is_a_problem():
     assert not fixes.candidates
 
 
+@rivals_only()
 def test_magic_lines_and_other_cells_stay_as_they_are():
     text = "%%gradblame\n!echo start\n%matplotlib inline\n" + TRAINING + "%time done = 1"
     before = cells_program([Source("cell 1", IMPORTS), Source("cell 7", text)])
@@ -183,6 +186,7 @@ def search_with_layer_in(folder, tmp_path, monkeypatch):
     return fixes
 
 
+@rivals_only()
 def test_a_fault_in_an_imported_module_is_fixed_there(tmp_path, monkeypatch):
     best = search_with_layer_in(".", tmp_path, monkeypatch).best
     assert best.edits == (Source("layer.py", LAYER.replace("h += 1", "h = h + 1")),)
@@ -229,13 +233,6 @@ SEVERAL_STEPS = """\
 
 @pytest.mark.parametrize("text", [SEVERAL_WRITES, SEVERAL_STEPS], ids=["writes", "steps"])
 def test_a_slow_program_with_several_guilty_lines_needs_one_trial(text):
-    class Counting(Judge):
-        trials = 0
-
-        def judge(self, *args):
-            self.trials += 1
-            return super().judge(*args)
-
     judge = Counting(before := program(dedent(text)), PATIENT)
     with mock.patch("gradblame.repair.search._SLOW_SECONDS", 0):
         fixes = find_fixes(before, judge=judge)
@@ -288,15 +285,59 @@ def test_what_the_code_computed_and_what_it_meant_are_both_offered():
     assert "no longer changes the tensor that `tokens` came from" in fixes.notes[0]
 
 
-def test_only_what_the_judge_accepts_is_recommended_and_a_design_is_advice():
+def test_another_design_of_the_loss_is_advice():
     text = """\
         net = nn.Linear(2, 1)
         F.mse_loss((net(torch.ones(3, 2)) > 0).float(), torch.ones(3, 1)).backward()"""
     fixes = search(program(text))
-    changed = [one for one in fixes.candidates if one.judgement.verdict == "changed"]
-    assert {(one.judgement.is_expected, one.recommended) for one in changed} == {(False, False)}
-    assert fixes.best is None
+    assert [one.family for one in fixes.candidates] == ["tempting"]
     assert "`cross_entropy` on the scores" in fixes.notes[0]
+
+
+class Counting(Judge):
+    trials = 0
+
+    def judge(self, *args):
+        self.trials += 1
+        return super().judge(*args)
+
+
+def test_the_needless_parts_of_a_fix_are_dropped():
+    text = """\
+        %matplotlib inline
+        net = nn.Sequential(
+            nn.Linear(2, 9), nn.ReLU(True), nn.Linear(9, 9), nn.ReLU(True), nn.Linear(9, 9),
+            nn.ReLU(True), nn.Linear(9, 9), nn.ReLU(True), nn.Linear(9, 9),
+            nn.Sigmoid(), nn.ReLU({0}),
+            nn.Linear(9, 9), nn.Sigmoid(), nn.ReLU({0}))
+        net(torch.randn(5, 2)).sum().backward()"""
+    best = search(program(text.format("True"))).best
+    assert best.edits[0].text == dedent(text.format(""))
+    assert best.title == "Turn off `inplace` in `nn.ReLU(True)` at lines 5 and 6"
+    assert best.judgement.verdict == "verified"
+
+
+def test_an_edit_with_one_part_is_tried_once():
+    judge = Counting(before := program(TRAINING), PATIENT)
+    fixes = search(before, judge=judge)
+    assert judge.trials == len(fixes.candidates)
+
+
+def test_a_cut_is_offered_only_where_the_graph_shows_that_it_helps():
+    text = """\
+        net = nn.Linear(2, 1)
+        def predict(x):
+            return net(x).tanh()
+        x = torch.randn(4, 2)
+        wanted = predict(x + 1)
+        for _ in range(2):
+            gap = predict(x) - wanted
+            gap.square().sum().backward()"""
+    offered = search(program(text), trials=False).candidates
+    assert sorted(one.title for one in offered if one.family == "detach") == [
+        "Detach `predict(x + 1)` at line 5",
+        "Detach `wanted` at line 7",
+    ]
 
 
 @pytest.mark.parametrize("keeping", ["total += loss{}", "log.append((step, loss{}))"])
@@ -308,12 +349,14 @@ def test_a_warning_about_kept_graphs_is_fixed(keeping):
     assert fixes.summary == "Found a fix that keeps the gradients. 1 edit was tried."
 
 
+@rivals_only()
 def test_a_loop_that_kept_the_old_optimizer_gets_the_new_one():
     new = "".join(TRAINING.splitlines(keepends=True)[:2]).replace("optimizer", "new")
     best = search(program(edited(TRAINING, FIX | {"for step": f"{new}for step"}))).best
     assert "    new.zero_grad()\n    loss.backward()\n    new.step()" in best.edits[0].text
 
 
+@rivals_only()
 def test_a_fix_says_that_it_leaves_an_evaluation_building_graphs():
     encode = "@torch.no_grad()\ndef encode(x):\n    return body(x)\n"
     text = encode + edited(TRAINING, FIX | {"body(x).tanh": "encode(x).tanh"})
@@ -334,7 +377,7 @@ def test_a_copied_line_draws_no_new_batch():
             second.zero_grad()
             score.mean().backward()
             second.step()"""
-    texts = [one.edits[0].text for one in search(program(text)).candidates]
+    texts = [one.edits[0].text for one in search(program(text), trials=False).candidates]
     assert any(one.count("score = head(net(drawn))") == 2 for one in texts)
     assert {one.count("next(batches)") for one in texts} == {1}
 

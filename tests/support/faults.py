@@ -4,15 +4,19 @@ import contextlib
 import io
 import json
 import math
+import os
 import re
 import warnings
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from unittest import mock
 
 import torch
 
 from gradblame.repair import find_fixes
+from gradblame.repair.attempt import TIDY
+from gradblame.repair.edit_queue import EditQueue
 from gradblame.source import load_program
 from gradblame.trial import Judge
 from support.trials import PATIENT
@@ -67,6 +71,7 @@ def _side(text, keep, drop):
     return PRELUDE + "\n".join(line.removeprefix(f"{keep}|") for line in lines)
 
 
+@lru_cache(maxsize=16)
 def printed(text):
     with contextlib.redirect_stdout(io.StringIO()) as output, warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -90,6 +95,28 @@ def search(program, **options):
     options = {"judge": Judge(program, PATIENT), "time_limit": 3600, **options}
     with mock.patch.multiple("gradblame.repair.search", _RUN_ON_SECONDS=600, _SLOW_SECONDS=600):
         return find_fixes(program, **options)
+
+
+@contextlib.contextmanager
+def rivals_only():
+    """Spare the trials that only fill the list of other edits, unless `GRADBLAME_SEARCH=whole`."""
+    pending = EditQueue.pending
+
+    def rivals(queue):
+        best = queue.best
+        return [one for one in pending(queue) if _is_a_rival(one, best)]
+
+    is_whole = os.environ.get("GRADBLAME_SEARCH") == "whole"
+    with mock.patch.object(EditQueue, "pending", pending if is_whole else rivals):
+        yield
+
+
+def _is_a_rival(attempt, best):
+    if attempt.is_known_wrong or attempt.family == TIDY:
+        return False
+    if best is None or attempt.proposal.shows_write:
+        return True
+    return best.verdict != "verified" and (attempt.doubt <= best.doubt or attempt.proposal.keeps)
 
 
 def faulty_cases():

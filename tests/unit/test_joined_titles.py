@@ -1,6 +1,6 @@
 """The title of a fix with several steps says each kind of step once."""
 
-from gradblame.repair.listing import joined_title
+from gradblame.repair.proposal import joined_title
 
 
 def test_steps_that_differ_only_in_code_and_line_are_said_once():

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from gradblame.model.judgement import Judgement
 from gradblame.repair.cst.code import Code
 from gradblame.repair.cst.patches import patched
+from gradblame.repair.parts import Part
 from gradblame.repair.proposal import Proposal
 from gradblame.source import Program, python_of, restore_magics
 from gradblame.source.cell_names import is_cell
@@ -17,7 +18,7 @@ from gradblame.source.diffs import line_changes
 from gradblame.source.syntax import Function, Syntax
 
 TIDY = "tidy"
-"""The family of the step that removes `retain_graph=True` from a fix."""
+"""The family of a step that takes something out of a fix: a part, or `retain_graph=True`."""
 _TYPE_ERRORS = ("AttributeError", "TypeError", "NameError", "UnboundLocalError")
 _NOT_EXPECTED = (
     "Its change is not the one that a right fix of this fault makes. Take it only if you mean "
@@ -35,6 +36,9 @@ class EditAttempt:
     program: Program
     parent: EditAttempt | None
     """The attempt that this one goes on from."""
+    parts: list[Part]
+    changes: str
+    """Its diff. Two ways can end in the same code."""
     size: int
     unlikelihood: tuple[int, int]
     """Over its steps: the sum of the doubts, and of the proposals that came before each."""
@@ -92,6 +96,14 @@ class EditAttempt:
         return self.passes and not self.is_known_wrong
 
     @property
+    def holds_up(self) -> bool:
+        """Whether it does as well as the fix that it tidies. See NOTE [Shrinking]."""
+        before, now = self.parent and self.parent.judgement, self.judgement
+        if not (before and now and self.recommended) or _warnings(now) > _warnings(before):
+            return False
+        return now.verdict == "verified" or _trains_alike(before, now)
+
+    @property
     def kept_gradients(self) -> bool:
         """Whether this step matched the reference, even if another fault still stood."""
         comparisons = self.judgement.comparisons if self.judgement else ()
@@ -106,6 +118,22 @@ class EditAttempt:
             for one in (self.judgement.comparisons if self.judgement else ())
             if one.quantity == "gradient" and one.reference_norms and one.edit_norms
         )
+
+
+def _warnings(judgement: Judgement) -> int:
+    return len(judgement.diagnosis.warnings) if judgement.diagnosis else 0
+
+
+def _trains_alike(first: Judgement, second: Judgement) -> bool:
+    ours, theirs = (
+        {(one.network, one.quantity): one.edit_norms for one in judgement.comparisons}
+        for judgement in (first, second)
+    )
+    return (first.differences, ours.keys()) == (second.differences, theirs.keys()) and all(
+        math.isclose(one, other, rel_tol=1e-6)
+        for key in ours
+        for one, other in zip(ours[key], theirs[key], strict=False)
+    )
 
 
 def edited(program: Program, code: Code, proposal: Proposal) -> Program | None:

@@ -18,12 +18,12 @@ from gradblame.repair.cst.nodes import dotted, keyword, torch_name
 from gradblame.repair.cst.patches import Patch
 from gradblame.repair.fault import Fault
 from gradblame.repair.patterns.out_of_place import rewritten
-from gradblame.repair.patterns.writes import argument_for, write_at
+from gradblame.repair.patterns.writes import argument_for, inplace_flag, write_at
 from gradblame.repair.proposal import USUAL
 
 
 class Spot(NamedTuple):
-    """A place in the code: the nodes that one edit changes together."""
+    """A place in the code: the nodes that one edit changes, each as a part of its own."""
 
     nodes: Sequence[Node]
     doubt: int = USUAL
@@ -32,6 +32,7 @@ class Spot(NamedTuple):
     value: str = ""
     """Text that only the place knows, which a template calls `{value}`."""
     drawback: str = ""
+    difference: str = ""
     is_shared: bool = False
     """Code that holds the written tensor under another name may need to see the write."""
 
@@ -116,12 +117,13 @@ def _has_other_entries(code: Code, old: Node, new: str) -> bool:
     return any(key.strip("\"'") not in new.split('"') for key in keys)
 
 
-def drop_argument(fault: Fault, argument: Node, place: Spot) -> list[Patch]:
-    """Drop an argument. If the node is only its value, a True, that becomes False."""
-    call = fault.code.parent(argument)
-    if isinstance(argument, cst.Arg) and isinstance(call, cst.Call):
-        return patches.drop_argument(fault.code, call, argument)
-    return patches.replace(fault.code, argument, "False")
+def drop_inplace(fault: Fault, call: Node, place: Spot) -> list[Patch]:
+    """Drop `inplace=True`. For the user's own class, whose default may be True, pass False."""
+    assert isinstance(call, cst.Call)
+    flag = inplace_flag(call)
+    if isinstance(flag, cst.Arg):
+        return patches.drop_argument(fault.code, call, flag)
+    return patches.replace(fault.code, flag, "False") if flag else []
 
 
 def insert(*templates: str, below: bool = False) -> Operation:

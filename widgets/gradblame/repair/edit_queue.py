@@ -12,7 +12,14 @@ from gradblame.kinds import spec_of
 from gradblame.model.diagnosis import Diagnosis
 from gradblame.model.site import Site
 from gradblame.model.variables import VariableTypes
-from gradblame.repair.attempt import TIDY, EditAttempt, edited, ignores_an_argument, size_of
+from gradblame.repair.attempt import (
+    TIDY,
+    EditAttempt,
+    edited,
+    edited_files,
+    ignores_an_argument,
+    size_of,
+)
 from gradblame.repair.cst import patches
 from gradblame.repair.cst.code import Code
 from gradblame.repair.cst.nodes import called, dotted, keyword
@@ -20,6 +27,7 @@ from gradblame.repair.families import proposals
 from gradblame.repair.fault import Fault
 from gradblame.repair.joint_edit import joint_edit
 from gradblame.repair.order import size, sort_key
+from gradblame.repair.parts import Part, parts_after
 from gradblame.repair.proposal import UNLIKELY, USUAL, Proposal
 from gradblame.repair.unrun_lines import on_run_lines
 from gradblame.source import Program, diff
@@ -55,7 +63,6 @@ class EditQueue:
         self.program, self.diagnosis, self._types, self._ran = program, diagnosis, types, ran
         self.attempts: list[EditAttempt] = []
         self._is_for_warning = spec_of(diagnosis.findings[0].kind).is_warning
-        self._seen = {program}
         for index in range(len(diagnosis.findings)):  # the first for which there is an edit
             self.diagnosis = structs.replace(diagnosis, findings=diagnosis.findings[index:])
             self._extend(None, self.diagnosis)
@@ -77,13 +84,18 @@ class EditQueue:
         best, tried = self.best, self.tried
         room = max(_MOST_TRIALS[best.verdict if best else ""] - len(tried), 0)
         untried = sorted((one for one in self.attempts if not one.judgement), key=sort_key)
-        tidying = [one for one in untried if one.parent and one.parent.recommended]
+        replaced = {one.parent for one in tried if one.family == TIDY and one.holds_up}
+        tidying = [
+            one
+            for one in untried
+            if one.parent and one.parent.recommended and one.parent not in replaced
+        ]
         wrong = [one for one in untried if one.is_known_wrong]
         families = {one.family for one in tried if one.recommended}
         hopeful = [
             one
             for one in untried
-            if one not in wrong and one not in tidying and _is_worth_it(one, best, families)
+            if one not in wrong and one.family != TIDY and _is_worth_it(one, best, families)
         ]
         return [*tidying, *hopeful[:room], *wrong]
 
@@ -120,11 +132,8 @@ class EditQueue:
             kind = self.diagnosis.findings[0].kind
             if kinds.count(kind) >= before.count(kind):
                 attempt.later_fault = f"The warning `{kind}` remains."
-        if attempt is self.best and attempt.family != TIDY:
-            blamed = spec_of(self.diagnosis.findings[0].kind).repairing.blamed
-            if blamed in ("overwrite", "accumulation"):
-                code = Code(attempt.program, _own_files(self.diagnosis), self._types)
-                self._add(TIDY, _without_retain_graph(code), code, attempt, attempt.unlikelihood)
+        if attempt.holds_up if attempt.family == TIDY else attempt.recommended:
+            self._tidy(attempt)
         elif after and self._got_further(attempt) and len(attempt.steps) < MAX_STEPS:
             self._extend(attempt, after)
 
@@ -133,15 +142,27 @@ class EditQueue:
         fitting = [
             one for one in self.tried if not (one.is_ill_typed or (one.drawback and one.passes))
         ]
-        whole = [one for one in fitting if one.family != TIDY or _holds_up(one)]
+        whole = [one for one in fitting if one.family != TIDY or one.holds_up]
         on_the_way = {step for one in whole if one.recommended for step in one.steps[:-1]}
-        fixes = [_titles(one) for one in whole if one.recommended]
-        needless = [one for one in whole if any(fix < _titles(one) for fix in fixes)]
-        distinct: dict[str, EditAttempt] = {}  # two ways can end in the same code
+        distinct: dict[str, EditAttempt] = {}
         for one in sorted(whole, key=sort_key):
-            if one not in on_the_way and one not in needless:
-                distinct.setdefault(diff(self.program, one.program), one)
+            if one not in on_the_way:
+                distinct.setdefault(one.changes, one)
         return [one for one in whole if one in distinct.values()]
+
+    def _tidy(self, fix: EditAttempt) -> None:
+        """Try a fix without each part that is not yet known to be needed. See NOTE [Shrinking]."""
+        files = [*_own_files(self.diagnosis), *edited_files(self.program, fix.program)]
+        code = Code(fix.program, files, self._types)
+        blamed = spec_of(self.diagnosis.findings[0].kind).repairing.blamed
+        if fix is self.best and blamed in ("overwrite", "accumulation"):
+            self._add(TIDY, _without_retain_graph(code), code, fix, fix.unlikelihood)
+        tidied = [one for one in self.tried if one.family == TIDY and one.parent in fix.steps]
+        parts = [one for one in fix.parts if one.family != TIDY]
+        for part in parts if len(parts) > 1 else ():
+            if all(part in one.parts for one in tidied):
+                undo = Proposal("", part.undo, fix.doubt)
+                self._add(TIDY, undo, code, fix, fix.unlikelihood, without=part)
 
     def _got_further(self, attempt: EditAttempt) -> bool:
         if attempt.proposal.drawback or attempt.family == TIDY:
@@ -175,22 +196,29 @@ class EditQueue:
         code: Code,
         parent: EditAttempt | None,
         odds: tuple[int, int],
+        without: Part | None = None,
     ) -> bool:
-        if self._ran is not None:
+        if self._ran is not None and without is None:
             proposal = on_run_lines(proposal, code, self.program, self._ran)
         program = edited(parent.program if parent else self.program, code, proposal)
-        if program is None or program in self._seen or ignores_an_argument(self.program, program):
+        if program is None or ignores_an_argument(self.program, program):
             return False
-        self._seen.add(program)
-        lines = parent.size if parent and family == TIDY else size_of(self.program, program)
-        self.attempts.append(
-            EditAttempt(next(_ids), family, proposal, program, parent, lines, odds)
-        )
+        text, lines = diff(self.program, program), size_of(self.program, program)
+        twin = next((one for one in self.attempts if one.changes == text), None)
+        if not text or (twin and family != TIDY):
+            return False
+        if without and parent is not self.best and not (twin and twin.judgement):
+            return False  # only the best fix is worth further trials
+        if parent and family == TIDY:
+            lines = min(lines, parent.size)
+        earlier = [one for one in (parent.parts if parent else ()) if one != without]
+        parts = parts_after(earlier, family, proposal, code)
+        new = EditAttempt(next(_ids), family, proposal, program, parent, parts, text, lines, odds)
+        self.attempts.append(new)
+        if twin and twin.judgement:
+            new.judgement = twin.judgement
+            self.learn_from(new)
         return True
-
-
-def _titles(attempt: EditAttempt) -> set[str]:
-    return {step.proposal.title for step in attempt.steps if step.family != TIDY}
 
 
 def _without_retain_graph(code: Code) -> Proposal:
@@ -203,10 +231,6 @@ def _without_retain_graph(code: Code) -> Proposal:
         for patch in patches.drop_argument(code, call, flag)
     ]
     return Proposal("Remove `retain_graph`, which is no longer needed", changes)
-
-
-def _holds_up(tidy: EditAttempt) -> bool:
-    return tidy.parent is not None and tidy.recommended and tidy.verdict == tidy.parent.verdict
 
 
 def _is_worth_it(attempt: EditAttempt, best: EditAttempt | None, families: set[str]) -> bool:

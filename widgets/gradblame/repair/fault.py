@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import libcst as cst
 
@@ -80,8 +81,9 @@ class Fault:
         self.blame = Trail(code, self.finding.blame)
         self.saved = Trail(code, self.finding.saved)
         self.needed = Trail(code, self.finding.needed)
+        related = (one.site for one in self.finding.labels if one.role == "related")
+        self.related = [Trail(code, site) for site in related]
         self.ages = GraphAges(self.finding, self.graph)
-        self._places: dict[Site, Node | None] = {}
 
     def blames(self, *roles: Blamed) -> bool:
         """Whether the guilty line is one of these."""
@@ -102,19 +104,21 @@ class Fault:
 
         With `whole`, those of its arguments do not count.
         """
-        file, first, last = self.code.place(place).file.name, *self.code.lines(place)
-        found = []
-        for node in self.graph.nodes if self.graph else ():
-            sites = (node.site, *node.site.callers) if node.site and not node.is_leaf else ()
-            near = [one for one in sites if one.file == file and first <= one.line <= last]
-            if any(not whole or self._place_of(one) is place for one in near):
-                found.append(node)
-        return found
+        return [
+            node
+            for frame, nodes in self._made.items()
+            if (frame is place if whole else self.code.holds(place, frame))
+            for node in nodes
+        ]
 
-    def _place_of(self, site: Site) -> Node | None:
-        if site not in self._places:
-            self._places[site] = self.code.node_at(site)
-        return self._places[site]
+    @cached_property
+    def _made(self) -> dict[Node, list[GraphNode]]:
+        made: dict[Node, list[GraphNode]] = {}
+        for node in self.graph.nodes if self.graph else ():
+            sites = (node.site, *node.site.callers) if node.site else ()
+            for frame in filter(None, map(self.code.node_at, sites)):
+                made.setdefault(frame, []).append(node)
+        return made
 
     @property
     def breaks_weights(self) -> bool:
@@ -122,6 +126,7 @@ class Fault:
         is_written = self.blames("overwrite") and writes_to_weights(self.finding, self.graph)
         return self.is_update or is_written
 
+    @cached_property
     def crosses_iterations(self) -> bool:
         """Whether the graph was built before an update that an earlier iteration made."""
         if self.blame.before(self.needed) and not self.finding.carrier:
@@ -138,8 +143,9 @@ class Fault:
         is_leaf = not self.blames("overwrite") or writes_to_weights(self.finding, self.graph)
         return is_leaf and written is not None and reads_a_gradient(self.code, written)
 
+    @cached_property
     def network_calls(self) -> list[Trail]:
-        """Return where the networks were run whose leaves the finding marks or names."""
+        """Where the networks were run whose leaves the finding marks or names."""
         nodes, marks = (self.graph.nodes, self.graph.marks) if self.graph else ((), ())
         named = (
             n for n in nodes if n.is_leaf and n.output and n.output.name in self.finding.tensors

@@ -8,8 +8,7 @@ from dataclasses import replace
 from gradblame.repair.cst.patches import Patch
 from gradblame.repair.families import proposals
 from gradblame.repair.fault import Fault
-from gradblame.repair.listing import joined_title
-from gradblame.repair.proposal import Proposal
+from gradblame.repair.proposal import Proposal, together
 
 
 def joint_edit(first: Proposal, others: Iterable[Fault]) -> Proposal:
@@ -28,14 +27,12 @@ def joint_edit(first: Proposal, others: Iterable[Fault]) -> Proposal:
         rivals = [one for one in parts if _collide(one.patches, new.patches)]
         if all(_width(one) < _width(new) for one in rivals):
             parts = [*(one for one in parts if one not in rivals), new]
-    parts.sort(key=lambda one: min(one.patches))
-    title = joined_title([one.title for one in parts])
-    return replace(first, title=title, patches=[patch for one in parts for patch in one.patches])
+    return together(sorted(parts, key=lambda one: min(one.patches)))
 
 
 def _sort_of(proposal: Proposal) -> Proposal:
     """Return all that says how an edit ranks, and what its verdict means."""
-    return replace(proposal, title="", patches=[], difference="")
+    return replace(proposal, title="", patches=[], difference="", parts=())
 
 
 def _collide(some: list[Patch], others: list[Patch]) -> bool:

@@ -12,7 +12,7 @@ _LOST_WRITE = 2
 
 def sort_key(attempt: EditAttempt) -> tuple[object, ...]:
     """Return a key that puts the better edit first. Each part only breaks the ties above it."""
-    proposals = [step.proposal for step in attempt.steps]
+    proposals = [part.proposal for part in attempt.parts]
     standing = attempt.standing
     return (
         # 1. The judge decides first: an edit that works comes before one that may, or does not.
@@ -42,6 +42,6 @@ def _change(attempt: EditAttempt) -> tuple[int, ...]:
 
 def size(attempt: EditAttempt) -> tuple[int, bool]:
     """Return the lines touched plus the words new to them, and whether it adds or moves lines."""
-    proposals = [step.proposal for step in attempt.steps]
+    proposals = [part.proposal for part in attempt.parts]
     adds_lines = any("\n" in patch.text for one in proposals for patch in one.patches)
     return attempt.size + _LOST_WRITE * sum(one.may_lose_write for one in proposals), adds_lines

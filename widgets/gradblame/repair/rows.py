@@ -12,19 +12,21 @@ from dataclasses import dataclass
 
 from gradblame.model.finding import Cause
 from gradblame.repair import edit_operations as op
+from gradblame.repair.cst.code import Node
 from gradblame.repair.edit_operations import Operation, Spot
 from gradblame.repair.fault import Fault
 from gradblame.repair.places import of_nans as nans
 from gradblame.repair.places import of_updates as updates
+from gradblame.repair.places import of_values as values
+from gradblame.repair.places import of_views as views
 from gradblame.repair.places import of_writes as writes
 from gradblame.repair.places.of_updates import calls_of
-from gradblame.repair.proposal import SECOND_CHOICE, UNLIKELY, USUAL, Proposal
-from gradblame.text import listed
+from gradblame.repair.proposal import SECOND_CHOICE, UNLIKELY, USUAL, Proposal, together
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """One row: an operation, and where it applies. `Proposal` explains the last five fields."""
+    """One row: an operation, and where it applies. `Proposal` explains the last four fields."""
 
     places: Callable[[Fault], Iterable[Spot]]
     operation: Operation
@@ -33,25 +35,26 @@ class Recipe:
     doubt: int = USUAL
     keeps: bool = False
     shows_write: bool = False
-    difference: str = ""
     drawback: str = ""
 
     def __call__(self, fault: Fault) -> Iterator[Proposal]:
-        code, applies = fault.code, not self.causes or fault.finding.has_cause(*self.causes)
+        applies = not self.causes or fault.finding.has_cause(*self.causes)
         for place in (one for one in (self.places(fault) if applies else ()) if one.nodes):
-            anchor = place.anchor or place.nodes[0]
-            quoted = listed(map(code.quote, place.nodes), 3)
-            words = {"line": code.line(anchor), "anchor": code.quote(anchor), "value": place.value}
-            yield Proposal(
-                self.title.format(quoted, **words),
-                [patch for node in place.nodes for patch in self.operation(fault, node, place)],
-                self.doubt + place.doubt,
-                self.keeps,
-                place.is_shared,
-                self.shows_write,
-                self.difference.format(**words),
-                self.drawback or place.drawback,
-            )
+            yield together([self._at(fault, node, place) for node in place.nodes])
+
+    def _at(self, fault: Fault, node: Node, place: Spot) -> Proposal:
+        code, anchor = fault.code, place.anchor or node
+        words = {"line": code.line(anchor), "anchor": code.quote(anchor), "value": place.value}
+        return Proposal(
+            self.title.format(code.quote(node), **words),
+            self.operation(fault, node, place),
+            self.doubt + place.doubt,
+            self.keeps,
+            place.is_shared,
+            self.shows_write,
+            place.difference,
+            self.drawback or place.drawback,
+        )
 
 
 def _passing(
@@ -81,11 +84,11 @@ ROWS: dict[str, tuple[Recipe, ...]] = {
     "out-of-place": (
         Recipe(writes.write, op.out_of_place, _OUT_OF_PLACE, keeps=True),
         Recipe(writes.hidden_write, op.out_of_place, _OUT_OF_PLACE, shows_write=True),
-        Recipe(writes.write_to_own_variable, op.out_of_place, _OUT_OF_PLACE,
-            difference="the write no longer changes the tensor that `{value}` came from."),
+        Recipe(writes.write_to_own_variable, op.out_of_place, _OUT_OF_PLACE),
     ),
     "inplace-flag": (
-        Recipe(writes.inplace_flags, op.drop_argument, "Turn off `inplace` {value}", keeps=True),
+        Recipe(writes.inplace_flags, op.drop_inplace, "Turn off `inplace` in {} at line {line}",
+            keeps=True),
         Recipe(writes.writing_module,
             op.insert("for submodule in {}.modules():",
                       '\tif getattr(submodule, "inplace", False):',
@@ -106,6 +109,11 @@ ROWS: dict[str, tuple[Recipe, ...]] = {
             "Copy {} before the write in line {line}", keeps=True),
         Recipe(writes.arguments_of_writer, _CLONE, "Pass {value} a copy of {}", keeps=True),
     ),
+    "single-views": (
+        Recipe(views.several_views, op.wrap("{value}"),
+            "Take the views of {} one at a time, so that they can be written to",
+            doubt=SECOND_CHOICE),
+    ),
     "leave-inference": (
         Recipe(writes.inference_switches, op.wrap("{torch}.{value}"),
             "Use `no_grad` instead of `inference_mode` at line {line}"),
@@ -113,6 +121,15 @@ ROWS: dict[str, tuple[Recipe, ...]] = {
             SECOND_CHOICE),
         Recipe(writes.refused_variable, _COPY_FIRST, "Copy {} before line {line}",
             ("written", "requires-grad"), UNLIKELY),
+    ),
+    "detach": (Recipe(values.constants, op.detach, "Detach {} at line {line}"),),
+    "empty-lists": (
+        Recipe(values.filled_lists, op.insert("{}.clear()", below=True),
+            "Empty {} after each update"),
+    ),
+    "own-shard": (
+        Recipe(values.own_shard, op.insert("{value} = {}", below=True),
+            "Put this rank's own {} back, as `{value}`", ("collective",)),
     ),
     "retain-graph": (_passing(updates.freeing_call, "retain_graph=True", keeps=True),),
     "create-graph": (

@@ -17,7 +17,7 @@ KIND = KindSpec(
     drawing=Drawing("writes to a leaf"),
     judging=Judging(may_lack_reference=True),
     repairing=Repairing(
-        families=("no-grad", "inplace-flag", "out-of-place", "clone-written", "index-assignment"),
+        families=("no-grad", "inplace-flag", "out-of-place", "clone-written"),
         blamed="refused-write",
     ),
 )

@@ -24,7 +24,6 @@ KIND = KindSpec(
             "inplace-flag",
             "out-of-place",
             "clone-written",
-            "index-assignment",
             "single-views",
         ),
         blamed="refused-write",

@@ -51,6 +51,8 @@ class ParsedFile(cst.CSTVisitor):
         """The full name of each library or member of one that the file imports."""
         self.variables: set[tuple[Node | None, str]] = set()
         """Each name that is assigned or is a parameter, with its function if it has one."""
+        self.covering: dict[tuple[int, int], Node | None] = {}
+        """The answers of `Code.node_at`. A graph has the same few sites many times."""
         self.module.visit(self)
 
     def offset(self, line: int, column: int) -> int:
@@ -219,15 +221,16 @@ class Code:
         """The smallest expression or statement that covers a site."""
         if site is None or (file := self.files.get(site.file)) is None:
             return None
-        lines = file.text.split("\n")
-        if not 0 < site.line <= len(lines):
+        if not 0 < site.line < len(file.line_starts):
             return None
         if site.column is None or site.end_column is None:
-            return self._on_line(file, site.line, lines[site.line - 1])
+            return self._on_line(file, site.line, file.text.split("\n")[site.line - 1])
         start = file.offset(site.line, site.column)
         end = file.offset(site.end_line or site.line, site.end_column)
         kinds = (cst.BaseExpression, cst.BaseSmallStatement, cst.BaseStatement, cst.Decorator)
-        return self._covering(file, start, end, kinds)
+        if (start, end) not in file.covering:
+            file.covering[start, end] = self._covering(file, start, end, kinds)
+        return file.covering[start, end]
 
     def _on_line(self, file: ParsedFile, number: int, line: str) -> Node | None:
         start = file.offset(number, len(line) - len(line.lstrip()))

@@ -89,6 +89,23 @@ def small_statements(code: Code, scope: Node) -> list[Node]:
     return [one for one in small if code.scope(one) is scope]
 
 
+def above(code: Code, node: Node) -> list[Node]:
+    """The simple statements of a node's function that end before it."""
+    body, start = small_statements(code, code.scope(node)), code.place(node).start
+    return [one for one in body if code.place(one).end <= start]
+
+
+def sources(code: Code, node: Node) -> list[Node]:
+    """The earlier statements of its function that a node depends on."""
+    return feeding(code, above(code, node), reads(code, node))
+
+
+def users(code: Code, node: Node | None) -> list[Node]:
+    """The simple statement around a node, and those of its function that depend on it."""
+    small = code.small(node) if node else None
+    return fed_by(code, small_statements(code, code.scope(small)), [small]) if small else []
+
+
 def definition(code: Code, name: str, at: Node) -> cst.Assign | cst.For | cst.Param | None:
     """What last gave a name its value before `at`; for `self.x`, anywhere in the class."""
     scope, start = code.scope(at), code.place(at).start

@@ -124,3 +124,8 @@ def name_of(code: Code, node: Node, module: str) -> str:
 
 def torch_name(code: Code, node: Node) -> str:
     return name_of(code, node, "torch")
+
+
+def has_result(code: Code, node: Node) -> bool:
+    """Whether it is an expression whose value is used."""
+    return isinstance(node, cst.BaseExpression) and not isinstance(code.parent(node), cst.Expr)

@@ -50,6 +50,10 @@ def may_be(code: Code, node: Node, *sorts: Sort) -> bool:
     return is_a(code, node, *sorts) or not types_of(code, node)
 
 
+def may_have_graph(types: Collection[ValueType]) -> bool:
+    return not types or any(one.requires_grad and one.sort != "module" for one in types)
+
+
 def is_member(code: Code, node: Node, *names: str) -> bool:
     """Whether a node is a tensor's `.data` or `.grad`, and not another object's attribute."""
     if not (isinstance(node, cst.Attribute) and node.attr.value in names):

@@ -9,26 +9,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from gradblame.repair.families.in_place import index_assignment, no_grad, single_views
 from gradblame.repair.families.lost_paths import (
     asked_gradient,
     enable_grad,
-    own_shard,
     restore_path,
 )
 from gradblame.repair.families.non_finite import safe_input, stable_form
 from gradblame.repair.families.old_graphs import (
     carried_state,
-    detach,
-    empty_lists,
     make_leaf,
     recompute,
     uncache,
 )
 from gradblame.repair.families.untrained import optimizer, register
 from gradblame.repair.families.updates import (
-    early_backward,
     in_place_update,
+    no_grad,
     one_backward,
     reorder,
     zero_grad,
@@ -39,23 +35,17 @@ from gradblame.repair.rows import ROWS, TEMPTING
 
 FAMILIES: dict[str, Sequence[Callable[[Fault], Iterator[Proposal]]]] = {
     **ROWS,
-    "index-assignment": [index_assignment.propose],
-    "single-views": [single_views.propose],
     "no-grad": [no_grad.propose],
     "recompute": [recompute.propose],
     "uncache": [uncache.propose],
     "carried-state": [carried_state.propose],
-    "empty-lists": [empty_lists.propose],
-    "detach": [detach.propose],
     "make-leaf": [make_leaf.propose],
     "reorder": [reorder.propose],
-    "early-backward": [early_backward.propose],
     "one-backward": [one_backward.propose],
     "zero-grad": [zero_grad.propose],
     "in-place-update": [in_place_update.propose],
     "restore-path": [restore_path.propose],
     "enable-grad": [enable_grad.propose],
-    "own-shard": [own_shard.propose],
     "grad-inputs": [asked_gradient.propose],
     "stable-form": [stable_form.propose],
     "safe-input": [safe_input.propose],

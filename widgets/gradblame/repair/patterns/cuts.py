@@ -14,18 +14,18 @@ from gradblame.repair.cst.nodes import (
     atom_text,
     called,
     dotted,
-    is_library,
     is_literal,
     keyword,
     positional,
     qualified,
     receiver,
+    subject_of,
     text_after,
     torch_name,
 )
 from gradblame.repair.cst.patches import Patch
-from gradblame.repair.cst.value_types import behind_data, is_a, types_of
-from gradblame.repair.proposal import SECOND_CHOICE, UNLIKELY, USUAL
+from gradblame.repair.cst.value_types import behind_data, is_a
+from gradblame.repair.proposal import USUAL
 
 _LEAVING = {"item", "numpy", "tolist", "float"}
 _CUTTING = {"detach", "detach_", "item", "numpy", "tolist"}
@@ -53,7 +53,7 @@ class CutInText:
 
 def cuts_in(code: Code, statement: Node) -> list[CutInText]:
     found: list[CutInText] = []
-    for node in code.find(statement, cst.Call, cst.Attribute, cst.Comparison):
+    for node in code.find(statement, cst.Call, cst.Attribute):
         assert isinstance(node, cst.BaseExpression)
         if not any(node in cut.parts for cut in found):
             found += [*_chain(code, node), *_wrapper(code, node), *_discrete(code, node)]
@@ -160,51 +160,18 @@ def _is_row(code: Code, node: Node, whole: Node) -> bool:
     )
 
 
-def _feeds_a_layer(code: Code, node: Node) -> bool:
-    small = code.small(node)
-    body = def_use.small_statements(code, code.scope(node))
-    users = def_use.fed_by(code, body, [small]) if small else []
-    return any(
-        one.sort == "module" and one.requires_grad
-        for user in users
-        for call in code.find(user, cst.Call)
-        if not code.holds(node, call)
-        for one in types_of(code, call.func)
-    )
-
-
 def _discrete(code: Code, node: Expr) -> Iterator[CutInText]:
-    """Replace a comparison, a rounding or a sample by something that has a gradient."""
-    smooth: Expr | None = None
-    if isinstance(node, cst.Comparison) and is_literal(node.comparisons[0].comparator):
-        smooth = node.left
-    elif isinstance(node, cst.Call) and called(node) in {"argmax", *_ROUNDING}:
-        in_torch = is_library(code, node.func)
-        smooth = next(iter(positional(node)), None) if in_torch else receiver(code, node)
-    elif (
-        isinstance(node, cst.Call)
-        and isinstance(node.func, cst.Attribute)
-        and called(node) == "sample"
-    ):
+    """Give a sample, a rounding or a one-hot choice a gradient. The value stays the same."""
+    if not isinstance(node, cst.Call) or not (smooth := subject_of(code, node)):
+        return
+    value, holder = atom_text(code, smooth), code.parent(code.parent(node) or node)
+    title = "Let the gradient pass straight through {}".format
+    if called(node) == "sample" and isinstance(node.func, cst.Attribute):
         changes = patches.replace(code, node.func.attr, "rsample")
         yield CutInText(node, "sample", "Draw with `rsample`, which has a gradient", changes)
-    if smooth is None:
-        return
-    if called(node) in _ROUNDING:
-        value = atom_text(code, smooth)
+    elif called(node) in _ROUNDING and dotted(node.func) != "int":
         changes = patches.replace(code, node, f"({value} + ({code.text(node)} - {value}).detach())")
-        # Between two layers the rounding is wanted; just before a loss it seldom is.
-        layered = code.around(node, cst.ClassDef) or _feeds_a_layer(code, node)
-        title = f"Let the gradient pass straight through {code.quote(node)}"
-        yield CutInText(
-            node, "discrete", title, changes, option=1, doubt=USUAL if layered else UNLIKELY
-        )
-    holder = code.parent(code.parent(node) or node)
-    if isinstance(holder, cst.Call) and called(holder) == "one_hot":
-        value = atom_text(code, smooth)
+        yield CutInText(node, "discrete", title(code.quote(node)), changes)
+    elif called(node) == "argmax" and holder and called(holder) == "one_hot":
         changes = patches.surround(code, holder, "(", f" + ({value} - {value}.detach()))")
-        title = f"Let the gradient pass straight through {code.quote(holder)}"
-        yield CutInText(node, "discrete", title, changes, option=2)
-    title = f"Train on {code.quote(smooth)} itself, not on {code.quote(node)}"
-    changes = patches.keep_only(code, node, smooth)
-    yield CutInText(node, "discrete", title, changes, doubt=SECOND_CHOICE)
+        yield CutInText(node, "discrete", title(code.quote(holder)), changes, option=1)

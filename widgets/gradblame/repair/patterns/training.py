@@ -16,12 +16,21 @@ from gradblame.repair.cst.nodes import (
     qualified,
     receiver,
 )
-from gradblame.repair.cst.value_types import reads_a_gradient, types_of
+from gradblame.repair.cst.value_types import may_have_graph, reads_a_gradient, types_of
 from gradblame.repair.cst.value_types import steps as steps
 from gradblame.repair.fault import Trail
 
-WITHOUT_GRAPH = ("append", "detach", "item", "data", "shape", "size", "backward")
+_WITHOUT_GRAPH = ("append", "detach", "item", "data", "shape", "size", "backward")
 """What a use of a tensor can go on with, and not take its graph along."""
+
+
+def takes_graph(code: Code, use: Node) -> bool:
+    """Whether a variable may hold a tensor that requires grad, and this use takes it along."""
+    holder = code.parent(use)
+    if isinstance(holder, cst.AugAssign) and holder.target is use:
+        return False
+    is_cut = isinstance(holder, cst.Attribute) and holder.attr.value in _WITHOUT_GRAPH
+    return not is_cut and may_have_graph(types_of(code, use))
 
 
 def backward_call(trail: Trail) -> cst.Call | None:
@@ -66,10 +75,7 @@ def drawback_of_cutting(saver: Trail) -> str:
 
 def is_meant_as_a_leaf(code: Code, statement: Node) -> bool:
     """Whether a statement makes a leaf and goes on to compute with it, or updates it by hand."""
-    block = def_use.small_statements(code, code.scope(statement))
-    start = code.place(statement).start
-    earlier = [one for one in block if code.place(one).end <= start]
-    inputs = def_use.feeding(code, earlier, def_use.reads(code, statement))
+    inputs = def_use.sources(code, statement)
     return bool(new_leaf(code, statement)) or reads_a_gradient(code, statement, *inputs)
 
 

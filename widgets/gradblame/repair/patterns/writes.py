@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -23,6 +24,11 @@ from gradblame.repair.cst.nodes import (
 from gradblame.repair.cst.value_types import is_member
 from gradblame.repair.fault import Trail
 
+_TAKES_FLAG = re.compile(
+    r"(leaky_?|p|r)?relu6?|[cs]?elu|silu|mish|hard(swish|sigmoid|tanh)|threshold|\w*dropout(\dd)?",
+    re.IGNORECASE,
+)
+
 
 @dataclass(frozen=True)
 class WriteInText:
@@ -38,6 +44,17 @@ class WriteInText:
 def is_in_place_call(node: Node | None) -> bool:
     name = called(node)
     return name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
+
+
+def inplace_flag(call: cst.Call) -> Node | None:
+    """Return the argument, or its value for the user's own class, whose default may be True."""
+    is_torchs = _TAKES_FLAG.fullmatch(called(call))
+    if is_set(call, "inplace") and (flag := keyword(call, "inplace")):
+        return flag if is_torchs else flag.value
+    last = call.args[-1] if call.args and is_torchs else None
+    is_training_flag = called(call).startswith("dropout") and len(call.args) < 4
+    is_flag = last and not last.keyword and dotted(last.value) == "True" and not is_training_flag
+    return last if is_flag else None
 
 
 def unviewed(code: Code, node: Expr) -> Expr:

@@ -85,10 +85,8 @@ def missing_labels(fault: Fault) -> Iterator[Spot]:
 
 def _data_in(fault: Fault, op: Node) -> Iterator[Node]:
     """Yield the operands without a graph from which an op's input is computed, nearest first."""
-    code, start = fault.code, fault.code.place(op).start
-    body = def_use.small_statements(code, code.scope(op))
-    earlier = [one for one in body if code.place(one).end <= start]
-    for part in (op, *reversed(def_use.feeding(code, earlier, def_use.reads(code, op)))):
+    code = fault.code
+    for part in (op, *reversed(def_use.sources(code, op))):
         for outer in code.find(part, cst.Call, cst.BinaryOperation):
             for one in operands_of(code, outer) if fault.nodes_made_in(outer, whole=True) else ():
                 has_graph = any(each.requires_grad for each in types_of(code, one))

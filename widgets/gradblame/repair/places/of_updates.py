@@ -23,7 +23,7 @@ _KEEPS_OLD_GRAPH = (
 def freeing_call(fault: Fault) -> Iterator[Spot]:
     if call := training.backward_call(fault.blame):
         doubt = SECOND_CHOICE if called(call) == "backward" else USUAL
-        yield Spot([call], doubt, drawback=_KEEPS_OLD_GRAPH * fault.crosses_iterations())
+        yield Spot([call], doubt, drawback=_KEEPS_OLD_GRAPH * fault.crosses_iterations)
 
 
 def inner_gradient(fault: Fault) -> Iterator[Spot]:
@@ -82,17 +82,14 @@ def inputs_of_inner_loss(fault: Fault) -> Iterator[Spot]:
 
 def _has_graph(fault: Fault, use: Node) -> bool:
     """Whether a variable held a tensor that requires grad, and this use takes its graph along."""
-    holder = fault.code.parent(use)
-    is_cut = isinstance(holder, cst.Attribute) and holder.attr.value in training.WITHOUT_GRAPH
-    types = types_of(fault.code, use)
-    return not is_cut and any(one.requires_grad and one.sort != "module" for one in types)
+    return bool(types_of(fault.code, use)) and training.takes_graph(fault.code, use)
 
 
 def kept_values(fault: Fault) -> Iterator[Spot]:
     """The tensors with a graph that a statement stores or adds up, from the guilty line on."""
     code = fault.code
     for small in filter(None, map(code.small, fault.blame.frames)):
-        for one in def_use.fed_by(code, def_use.small_statements(code, code.scope(small)), [small]):
+        for one in def_use.users(code, small):
             bound, sides = def_use.binds(code, one), code.find(one, cst.AssignTarget)
             is_plain = any(dotted(side.target).isidentifier() for side in sides)
             if bound and (bound & def_use.reads(code, one) or not is_plain):
@@ -138,7 +135,7 @@ def optimizer_of_step(fault: Fault) -> Iterator[Spot]:
 def idle_networks(fault: Fault) -> Iterator[Spot]:
     """Where the networks are made in which a gradient piles up."""
     code = fault.code
-    frames = [frame for trail in fault.network_calls() for frame in reversed(trail.frames)]
+    frames = [frame for trail in fault.network_calls for frame in reversed(trail.frames)]
     for call in (one for one in frames if isinstance(one, cst.Call)):
         name = dotted(call.func)
         source = def_use.definition(code, name, call) if is_a(code, call.func, "module") else None

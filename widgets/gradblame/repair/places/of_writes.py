@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 import libcst as cst
@@ -13,9 +12,8 @@ from gradblame.repair.cst.code import Code, Node
 from gradblame.repair.cst.nodes import (
     called,
     dotted,
+    has_result,
     is_library,
-    is_set,
-    keyword,
     positional,
     qualified,
     subject_of,
@@ -24,14 +22,17 @@ from gradblame.repair.cst.value_types import is_a, is_member, may_be
 from gradblame.repair.edit_operations import Spot
 from gradblame.repair.fault import Fault
 from gradblame.repair.patterns.formulas import operands_of
-from gradblame.repair.patterns.writes import WriteInText, aliases, is_shared, unviewed, write_at
+from gradblame.repair.patterns.writes import (
+    WriteInText,
+    aliases,
+    inplace_flag,
+    is_shared,
+    unviewed,
+    write_at,
+)
 from gradblame.repair.proposal import SECOND_CHOICE, UNLIKELY, USUAL
 
 _TRIES = 4
-_TAKES_FLAG = re.compile(
-    r"(leaky_?|p|r)?relu6?|[cs]?elu|silu|mish|hard(swish|sigmoid|tanh)|threshold|\w*dropout(\dd)?",
-    re.IGNORECASE,
-)
 
 
 def _own_write(fault: Fault) -> WriteInText | None:
@@ -83,7 +84,8 @@ def write_to_own_variable(fault: Fault) -> Iterator[Spot]:
         value = def_use.value_of(source, name) if isinstance(source, cst.Assign) else None
         is_own = dotted(value).isidentifier()
     if is_own:
-        yield Spot([found.node], int(_is_shared(fault, found)), value=name)
+        difference = f"the write no longer changes the tensor that `{name}` came from."
+        yield Spot([found.node], int(_is_shared(fault, found)), difference=difference)
 
 
 def plain_target(fault: Fault) -> Iterator[Spot]:
@@ -139,20 +141,16 @@ def _saving_ops(fault: Fault) -> Iterator[tuple[Node, int]]:
         yield value, USUAL if saves_result or called(node) == "apply" else SECOND_CHOICE
 
 
-def _has_result(code: Code, op: Node) -> bool:
-    return isinstance(op, cst.BaseExpression) and not isinstance(code.parent(op), cst.Expr)
-
-
 def saved_results(fault: Fault) -> Iterator[Spot]:
     for op, doubt in () if fault.is_update else _saving_ops(fault):
-        if _has_result(fault.code, op) and may_be(fault.code, op, "tensor"):
+        if has_result(fault.code, op) and may_be(fault.code, op, "tensor"):
             yield Spot([op], doubt)
 
 
 def saved_targets(fault: Fault) -> Iterator[Spot]:
     """The target of an in-place op that saved its own result."""
     for op, doubt in () if fault.is_update else _saving_ops(fault):
-        if not _has_result(fault.code, op) and (found := write_at(fault.code, op)):
+        if not has_result(fault.code, op) and (found := write_at(fault.code, op)):
             yield Spot([found.tensor], doubt, op)
 
 
@@ -176,38 +174,22 @@ def saved_operands(fault: Fault) -> Iterator[Spot]:
 
 
 def inplace_flags(fault: Fault) -> Iterator[Spot]:
-    """The `inplace=True` of the module that writes, which may be built far from there."""
+    """The call with `inplace=True` that builds the module which writes, perhaps far away."""
     code, site = fault.code, fault.finding.blame
-    flags = {call: flag for call in code.everywhere(cst.Call) if (flag := _flag(call))}
+    flags = [call for call in code.everywhere(cst.Call) if inplace_flag(call)]
     writes = fault.graph.writes if fault.graph else ()
     ops = [_letters(one.op) for one in writes if one.site == site]
     named = [call for call in flags if any(op.startswith(_letters(called(call))) for op in ops)]
     if not (fault.finding.cause == "inplace-flag" or (named and site and site.inside)):
         return
     likely = sorted(named or flags, key=lambda call: not _builds_the_callee(fault, call))
-    for index, call in enumerate(likely[:_TRIES]):
-        where = f"in {code.quote(call)} at line {code.line(call)}"
-        yield Spot([flags[call]], min(index, 1), value=where)
-    if len(named) > 1:
-        yield Spot([flags[call] for call in named], value=f"in every `{called(named[0])}`")
-    if len(flags) > max(len(named), 1):
-        yield Spot(list(flags.values()), SECOND_CHOICE, value="everywhere")
+    yield from (Spot([call], min(index, 1)) for index, call in enumerate(likely[:_TRIES]))
+    yield from (Spot(named), Spot(flags, SECOND_CHOICE))
 
 
 def _letters(name: str) -> str:
     """Return the same text for a module and for its function: `LeakyReLU` and `leaky_relu`."""
     return name.lower().replace("_", "")
-
-
-def _flag(call: cst.Call) -> Node | None:
-    """Return the argument, or its value for the user's own class, whose default may be True."""
-    is_torchs = _TAKES_FLAG.fullmatch(called(call))
-    if is_set(call, "inplace") and (flag := keyword(call, "inplace")):
-        return flag if is_torchs else flag.value
-    last = call.args[-1] if call.args and is_torchs else None
-    is_training_flag = called(call).startswith("dropout") and len(call.args) < 4
-    is_flag = last and not last.keyword and dotted(last.value) == "True" and not is_training_flag
-    return last if is_flag else None
 
 
 def _builds_the_callee(fault: Fault, call: cst.Call) -> bool:

@@ -18,10 +18,13 @@ class GraphAges:
 
     def __init__(self, finding: Finding, graph: Graph | None) -> None:
         self._nodes = graph.nodes if graph else ()
-        guilty = _guilty_time(finding, graph) if graph else None
+        self._guilty = _guilty_time(finding, graph) if graph else None
         ops = [node for node in self._nodes if not node.is_leaf and node.time is not None]
-        self.fresh = [node for node in ops if guilty is not None and (node.time or 0) > guilty]
-        self.old = [node for node in ops if node not in self.fresh]
+        self.fresh = [node for node in ops if self.is_fresh(node)]
+        self.old = [node for node in ops if not self.is_fresh(node)]
+
+    def is_fresh(self, node: Node) -> bool:
+        return self._guilty is not None and (node.time or 0) > self._guilty
 
     @cached_property
     def old_part_is_a_target(self) -> bool:

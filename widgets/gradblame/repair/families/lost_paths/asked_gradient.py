@@ -150,10 +150,7 @@ def _sets_flag(code: Code, statement: Node, name: str) -> bool:
 def _parameter_calls(fault: Fault, inputs: Expr) -> list[cst.Call]:
     """Return the calls such as `model.parameters()` from which the inputs come."""
     code = fault.code
-    start = code.place(inputs).start
-    body = def_use.small_statements(code, code.scope(inputs))
-    earlier = [one for one in body if code.place(one).end <= start]
-    sources = [inputs, *def_use.feeding(code, earlier, def_use.reads(code, inputs))]
+    sources = [inputs, *def_use.sources(code, inputs)]
     sources += filter(None, (def_use.definition(code, dotted(inputs), inputs),))
     return [call for one in sources for call in calls(code, one, "parameters", "named_parameters")]
 

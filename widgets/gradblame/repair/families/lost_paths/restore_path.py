@@ -8,13 +8,11 @@ import libcst as cst
 
 from gradblame.repair.cst import def_use, patches
 from gradblame.repair.cst.code import Code, Node
-from gradblame.repair.cst.nodes import called, dotted, receiver
-from gradblame.repair.cst.value_types import is_member
+from gradblame.repair.cst.nodes import dotted, receiver
 from gradblame.repair.fault import Fault
 from gradblame.repair.patterns.cuts import CutInText, cuts_in
 from gradblame.repair.patterns.tensor_path import stay_in_torch
-from gradblame.repair.patterns.writes import write_at
-from gradblame.repair.proposal import SECOND_CHOICE, USUAL, Proposal
+from gradblame.repair.proposal import USUAL, Proposal
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
@@ -22,7 +20,6 @@ def propose(fault: Fault) -> Iterator[Proposal]:
     small = code.small(node) if node else None
     if node is None or small is None:
         return
-    yield from _as_plain_attribute(code, small)
     cuts = cuts_in(code, small)
     blamed = [cut for cut in cuts if cut.node is node or node in cut.parts]
     likely = blamed or [cut for cut in cuts if code.holds(node, cut.node)] or cuts
@@ -36,25 +33,6 @@ def propose(fault: Fault) -> Iterator[Proposal]:
         yield from _undo(code, [cut], doubt=int(is_one_fault))
         if len(alike) > 1:
             yield from _undo(code, alike, doubt=int(not is_one_fault))
-
-
-def _as_plain_attribute(code: Code, statement: Node) -> Iterator[Proposal]:
-    """Let a layer hold a computed weight itself. A parameter can take only its values."""
-    write = write_at(code, statement)
-    if write is None or not isinstance(write.tensor, cst.Attribute):
-        return
-    if isinstance(write.node, cst.Assign) and is_member(code, write.target, "data"):
-        value = write.node.value
-    elif isinstance(write.node, cst.Call) and called(write.node) == "copy_" and write.node.args:
-        value = write.node.args[0].value
-    else:
-        return
-    name = code.text(write.tensor)
-    changes = patches.insert_before(code, statement, f"del {name}")
-    changes += patches.replace(code, statement, f"{name} = {code.text(value)}")
-    yield Proposal(
-        f"Replace the parameter `{name}` by {code.quote(value)} itself", changes, SECOND_CHOICE
-    )
 
 
 def _undo(code: Code, cuts: list[CutInText], doubt: int = USUAL) -> Iterator[Proposal]:
@@ -78,9 +56,7 @@ def _undo(code: Code, cuts: list[CutInText], doubt: int = USUAL) -> Iterator[Pro
 def _before_the_estimator(code: Code, cut: CutInText) -> Iterator[Proposal]:
     """Give a loss the value from before a straight-through estimator, which equals its result."""
     name = dotted(receiver(code, cut.node))
-    body, start = def_use.small_statements(code, code.scope(cut.node)), code.place(cut.node).start
-    sources = (one for one in body if name in def_use.binds(code, one))
-    earlier = [one for one in sources if code.place(one).end <= start]
+    earlier = [one for one in def_use.above(code, cut.node) if name in def_use.binds(code, one)]
     pairs = ((one, _estimated(code, x.node)) for one in earlier for x in cuts_in(code, one))
     for source, value in [(one, value) for one, value in pairs if value][-1:]:
         text, changes = code.text(value), []

@@ -111,9 +111,7 @@ def _clamped(code: Code, op: Formula, operand: Expr, bounds: str) -> list[Patch]
 
 def _in_the_other_branch(code: Code, op: Formula, operand: Expr) -> Iterator[Proposal]:
     """Give the op a harmless input wherever `where` or `masked_fill` drops its result."""
-    small = code.small(op.node)
-    body = def_use.small_statements(code, code.scope(op.node))
-    users = def_use.fed_by(code, body, [small] if small else [])
+    small, users = code.small(op.node), def_use.users(code, op.node)
     names = def_use.binds(code, *users)
     for call in (one for user in users for one in calls(code, user, "nan_to_num")):
         yield from _masked_first(code, op, operand, call)

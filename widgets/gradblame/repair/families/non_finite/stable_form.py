@@ -21,9 +21,7 @@ _Form = tuple[str, str]
 def propose(fault: Fault) -> Iterator[Proposal]:
     """The guilty op may be the formula's first, as an `exp` is, so later lines are read too."""
     code = fault.code
-    small = code.small(fault.blame.node) if fault.blame.node else None
-    body = def_use.small_statements(code, code.scope(small)) if small else []
-    for statement in def_use.fed_by(code, body, [small] if small else [])[:4]:
+    for statement in def_use.users(code, fault.blame.node)[:4]:
         forms: dict[Node, _Form] = {}
         for node in code.find(statement, cst.Call, cst.BinaryOperation):
             if not any(code.holds(one, node) for one in forms) and (form := _stable(code, node)):

@@ -7,34 +7,41 @@ from collections.abc import Iterator
 import libcst as cst
 
 from gradblame.model.variables import ValueType
-from gradblame.repair.cst import def_use, patches, value_types
+from gradblame.repair.cst import def_use, patches
 from gradblame.repair.cst.code import Code, Node, targets
 from gradblame.repair.cst.nodes import (
-    Expr,
     called,
-    calls,
     dotted,
     keyword,
     positional,
     receiver,
-    unindexed,
 )
-from gradblame.repair.cst.value_types import detached
-from gradblame.repair.fault import Fault, Trail
+from gradblame.repair.cst.value_types import detached, may_have_graph
+from gradblame.repair.fault import Fault
+from gradblame.repair.flow import Flow, Link
 from gradblame.repair.patterns import training
-from gradblame.repair.patterns.writes import as_write
-from gradblame.repair.proposal import PROGRAMS_OWN, SECOND_CHOICE, UNLIKELY, USUAL, Proposal
-from gradblame.text import listed
+from gradblame.repair.proposal import (
+    PROGRAMS_OWN,
+    SECOND_CHOICE,
+    UNLIKELY,
+    USUAL,
+    Proposal,
+    together,
+)
+
+_Types = dict[str, set[ValueType]]
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
     if fault.blame.before(fault.needed) and not fault.finding.carrier:
         return
+    flow = Flow(fault)
+    carried = [one for one in flow.links if one.is_carried and flow.is_faulty(one)]
     for loop in list(fault.needed.loops())[:2]:
-        backward = fault.needed.within(loop)
-        if backward is not None:
-            yield from _variables(fault, loop, backward)
-            yield from _attributes(fault, loop, backward)
+        if backward := fault.needed.within(loop):
+            anchor = _end_of_update(fault, backward)
+            yield from _variables(fault, carried, loop, anchor)
+            yield from _attributes(fault.code, carried, loop, anchor)
 
 
 def _end_of_update(fault: Fault, backward: Node) -> Node:
@@ -46,67 +53,46 @@ def _end_of_update(fault: Fault, backward: Node) -> Node:
     return training.step_after(code, last) or last
 
 
-def _variables(fault: Fault, loop: cst.For | cst.While, backward: Node) -> Iterator[Proposal]:
-    code = fault.code
-    names = _carried(fault, loop)
-    anchor = _end_of_update(fault, backward)
+def _holders(code: Code, maker: Node) -> set[str]:
+    return def_use.binds(code, *def_use.users(code, maker))
+
+
+def _left_over(code: Code, loop: Node, taker: Node) -> Iterator[str]:
+    """Yield the variables behind an expression whose values may be from an earlier iteration."""
+    earlier = [one for one in def_use.above(code, taker) if code.holds(loop, one)]
+    bound: set[str] = set()
+    for one in (*def_use.feeding(code, earlier, def_use.reads(code, taker)), taker):
+        yield from def_use.reads(code, one) - bound
+        block = code.parent(code.statement(one))
+        if isinstance(one, cst.Assign) and block and code.holds(block, taker):
+            bound |= {dotted(x) for side in one.targets for x in targets(side.target)}
+
+
+def _variables(fault: Fault, carried: list[Link], loop: Node, anchor: Node) -> Iterator[Proposal]:
+    """Cut the variables that a carried value goes into in one iteration, and out of in the next."""
+    code, names = fault.code, set[str]()
+    for link in carried:
+        held = {name for x in link.makers if code.holds(loop, x) for name in _holders(code, x)}
+        names.update(*(held.intersection(_left_over(code, loop, one)) for one in link.takers))
+    types = {name: code.types_of_name(name, loop) for name in def_use.in_order(code, names)}
+    types = {name: seen for name, seen in types.items() if may_have_graph(seen)}
     call = training.backward_call(fault.needed)
     loss = dotted(training.loss_of(code, call)) if call else ""
-    for name in names:
+    for name in types:
         yield from _restart(code, name, loop, anchor, doubt=USUAL if name == loss else UNLIKELY)
-    groups = [names, *([name] for name in names)] if len(names) > 1 else [names]
-    for group in filter(None, groups):
-        types = {name: code.types_of_name(name, loop) for name in group}
-        block = code.siblings(anchor)
-        # The state may be handed on below the update. A cut above that line would be replaced.
-        later = [one for one in block[block.index(anchor) :] if def_use.binds(code, one) & {*group}]
-        yield from _cuts(code, types, [anchor, *later][-1], doubt=int(loss in group))
+    block = code.siblings(anchor)
+    # The state may be handed on below the update. A cut above that line would be replaced.
+    later = [one for one in block[block.index(anchor) :] if def_use.binds(code, one) & {*types}]
+    yield from _cuts(code, types, [anchor, *later][-1], doubt=int(loss in types))
 
 
-def _carried(fault: Fault, loop: cst.For | cst.While) -> list[str]:
-    """The names that an iteration reads before it binds them, and that may hold its graph."""
-    code = fault.code
-    body = [
-        one for one in def_use.small_statements(code, code.scope(loop)) if code.holds(loop, one)
-    ]
-    inner_targets = {
-        dotted(one) for inner in code.find(loop, cst.For) for one in targets(inner.target)
-    }
-    bound, carried = set(inner_targets), set()
-    for statement in body:
-        carried |= def_use.reads(code, statement) - bound
-        bound |= {
-            name for name in def_use.binds(code, statement) if not _fills(code, statement, name)
-        }
-    frames = [frame for trail in fault.savers() for frame in trail.frames]
-    sources = [one for one in body if any(code.holds(one, frame) for frame in frames)]
-    tainted = def_use.binds(code, *_with_graph(code, def_use.fed_by(code, body, sources)))
-    call = next((frame for frame in fault.needed.frames if code.holds(loop, frame)), loop)
-    wanted = def_use.reads(code, call)
-    wanted |= def_use.reads(code, *def_use.feeding(code, body + body, wanted))
-    carrier = fault.finding.carrier.name if fault.finding.carrier else ""
-    names = carried & ((tainted & wanted) | (def_use.binds(code, *body) & {carrier}))
-    return def_use.in_order(code, names - inner_targets)
-
-
-def _fills(code: Code, statement: Node, name: str) -> bool:
-    write = as_write(code, statement)
-    return write is not None and dotted(unindexed(write.target)) == name
-
-
-def _with_graph(code: Code, statements: list[Node]) -> list[Node]:
-    return [one for one in statements if not calls(code, one, "item")]
-
-
-def _cuts(
-    code: Code, types: dict[str, set[ValueType]], anchor: Node, doubt: int
-) -> Iterator[Proposal]:
+def _cuts(code: Code, types: _Types, anchor: Node, doubt: int = USUAL) -> Iterator[Proposal]:
     """Detach each name, in the way that its type needs."""
-    cuts = {name: text for name in types if (text := detached(name, types[name]))}
-    if cuts:
-        title = f"Detach {listed(f'`{name}`' for name in cuts)} after each update"
-        lines = [f"{name} = {text}" for name, text in cuts.items()]
-        yield Proposal(title, patches.insert_after(code, anchor, *lines), doubt)
+    lines = {name: f"{name} = {text}" for name in types if (text := detached(name, types[name]))}
+    if lines:
+        title = "Detach `{}` after each update".format
+        inserted = ((name, patches.insert_after(code, anchor, lines[name])) for name in lines)
+        yield together([Proposal(title(name), changes, doubt) for name, changes in inserted])
 
 
 def _restart(code: Code, name: str, loop: Node, anchor: Node, doubt: int) -> Iterator[Proposal]:
@@ -122,27 +108,39 @@ def _restart(code: Code, name: str, loop: Node, anchor: Node, doubt: int) -> Ite
         yield Proposal(f"Start `{name}` afresh for each update", changes, doubt)
 
 
-def _attributes(fault: Fault, loop: Node, backward: Node) -> Iterator[Proposal]:
+def _attributes(code: Code, carried: list[Link], loop: Node, anchor: Node) -> Iterator[Proposal]:
     """Cut the state that an object keeps, such as `self.hidden`."""
-    code, carrier = fault.code, fault.finding.carrier
-    trails = [Trail(code, site) for site in (carrier.made, carrier.used) if site] if carrier else []
-    for trail in [*trails, *fault.savers()[:1]]:
-        for index, frame in enumerate(trail.frames):
-            if code.scope(frame) is code.scope(loop):
-                break
-            stores = _stores(code, frame)
-            types = {name: code.types_of_name(name, frame) for name, _ in stores}
-            kind = code.around(frame, cst.ClassDef)
-            if not stores or kind is None:
-                continue
-            if owner := _owner(code, trail.frames[index + 1 :], loop):
-                anchor = _end_of_update(fault, backward)
-                yield from _from_the_loop(code, kind, owner, types, anchor)
-            yield from _in_the_method(code, frame, stores, types)
+    states: dict[tuple[Node, str], _Types] = {}
+    for link in carried:
+        read = {one for taker in link.takers for one in _left_over(code, code.scope(taker), taker)}
+        for index, maker in enumerate(link.makers):
+            method, owner = code.scope(maker), _owner(code, link.makers[index + 1 :], loop)
+            for name in def_use.in_order(code, _holders(code, maker) & read):
+                if name.startswith("self.") and not code.holds(method, loop):
+                    states.setdefault((method, owner), {})[name] = code.types_of_name(name, maker)
+    for (method, owner), types in states.items():
+        if owner and (kind := code.around(method, cst.ClassDef)):
+            yield from _from_the_loop(code, kind, owner, types, anchor)
+        yield from _in_the_method(code, method, types)
+
+
+def _in_the_method(code: Code, method: Node, types: _Types) -> Iterator[Proposal]:
+    """Detach the state before a method first reads it. An update may be made of several calls."""
+    parts = []
+    for name, seen in types.items():
+        uses = [use for use in def_use.uses(code, method) if dotted(use) == name]
+        if uses and (text := detached(name, seen)):
+            if any(isinstance(code.parent(use), cst.Comparison) for use in uses):
+                text = f"None if {name} is None else {text}"
+            changes = patches.insert_before(code, code.statements(uses[0])[-1], f"{name} = {text}")
+            title = f"Detach `{name}` at the start of each call"
+            parts.append(Proposal(title, changes, SECOND_CHOICE))
+    if parts:
+        yield together(parts)
 
 
 def _from_the_loop(
-    code: Code, kind: cst.ClassDef, owner: str, types: dict[str, set[ValueType]], anchor: Node
+    code: Code, kind: cst.ClassDef, owner: str, types: _Types, anchor: Node
 ) -> Iterator[Proposal]:
     """Reset or detach an object's state after each update, also inside a container."""
     classes = {one.name for one in code.types_of_name(owner, anchor)}
@@ -160,7 +158,7 @@ def _from_the_loop(
         yield Proposal(title, patches.insert_after(code, anchor, *lines), doubt=PROGRAMS_OWN)
     paths = {(owner if is_direct else module) + name[len("self") :]: types[name] for name in types}
     if is_direct:
-        yield from _cuts(code, paths, anchor, USUAL)
+        yield from _cuts(code, paths, anchor)
     elif cuts := [f"{path} = {text}" for path in paths if (text := detached(path, paths[path]))]:
         title = f"Detach the state of each `{kind.name.value}` after each update"
         lines = [*search, *(indent * 2 + cut for cut in cuts)]
@@ -179,40 +177,6 @@ def _unused_resets(code: Code, kind: cst.ClassDef, state: set[str]) -> list[str]
         and not any(one.value for one in code.find(method, cst.Return))
         and def_use.binds(code, method) & state
     ]
-
-
-def _in_the_method(
-    code: Code, frame: Node, stores: list[tuple[str, Expr]], types: dict[str, set[ValueType]]
-) -> Iterator[Proposal]:
-    """Detach the state before a method reads it, or as the method stores it."""
-    function = code.scope(frame)
-    names = listed(f"`{name}`" for name in types)
-    changes = []
-    for name, seen in types.items():
-        uses = [use for use in def_use.uses(code, function) if dotted(use) == name]
-        text = detached(name, seen)
-        if uses and text and not any(isinstance(code.parent(u), cst.Comparison) for u in uses):
-            changes += patches.insert_before(code, code.statements(uses[0])[-1], f"{name} = {text}")
-    title = f"Detach {names} at the start of each call"
-    yield Proposal(title, changes, SECOND_CHOICE)  # an update may be made of several calls
-    changes = [patch for _, value in stores for patch in value_types.detach(code, value)]
-    yield Proposal(f"Store {names} detached", changes, UNLIKELY)
-
-
-def _stores(code: Code, frame: Node) -> list[tuple[str, Expr]]:
-    """What a method assigns to its object's attributes, from the value made at `frame`."""
-    small = code.small(frame)
-    function = code.around(frame, cst.FunctionDef)
-    if small is None or function is None or function.name.value == "__init__":
-        return []
-    found = []
-    for one in def_use.fed_by(code, def_use.small_statements(code, function), [small]):
-        if isinstance(one, cst.Assign | cst.AugAssign):
-            for name in def_use.in_order(code, def_use.binds(code, one)):
-                value = def_use.value_of(one, name) if isinstance(one, cst.Assign) else None
-                if name.startswith("self."):
-                    found.append((name, value or one.value))
-    return found
 
 
 def _owner(code: Code, callers: list[Node], loop: Node) -> str:

@@ -16,7 +16,7 @@ from gradblame.repair.proposal import Proposal
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
-    if fault.crosses_iterations():
+    if fault.crosses_iterations:
         for frame in fault.saved.frames:
             yield from _guards(fault.code, frame)
             yield from _decorators(fault.code, frame)

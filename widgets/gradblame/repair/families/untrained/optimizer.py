@@ -122,8 +122,7 @@ def _replacements(fault: Fault, networks: set[str]) -> list[Node]:
     """Return the statements by which the new parameters get into one of these variables."""
     code, found = fault.code, []
     for maker in filter(None, map(code.small, fault.blame.frames)):
-        body = def_use.small_statements(code, code.scope(maker))
-        for statement in def_use.fed_by(code, body, [maker]):
+        for statement in def_use.users(code, maker):
             changed = def_use.binds(code, statement)
             if statement is maker and isinstance(maker, cst.Expr):  # as in `model.grow(3)`
                 changed = def_use.reads(code, maker)

@@ -40,8 +40,7 @@ def _in_a_container(code: Code, made: Node) -> Iterator[Proposal]:
     small = code.small(made)
     if small is None:
         return
-    body = def_use.small_statements(code, code.scope(made))
-    users = def_use.fed_by(code, body, [small])
+    users = def_use.users(code, small)
     holders = [
         one
         for user in users

@@ -21,7 +21,7 @@ def propose(fault: Fault) -> Iterator[Proposal]:
     if first is None or second is None or not (_is_plain(code, first) and _is_plain(code, second)):
         return
     if first is second:
-        if not fault.crosses_iterations():
+        if not fault.crosses_iterations:
             yield from _over_loop(code, first)
     elif fault.blame.before(fault.needed) and code.scope(first) is code.scope(second):
         yield from _of_two(code, first, second)

@@ -12,7 +12,7 @@ from gradblame.repair.cst.code import Code, Node
 from gradblame.repair.cst.nodes import calls, keyword
 from gradblame.repair.fault import Fault
 from gradblame.repair.patterns import training
-from gradblame.repair.proposal import LAST_RESORT, SECOND_CHOICE, Proposal
+from gradblame.repair.proposal import SECOND_CHOICE, Proposal
 
 
 def propose(fault: Fault) -> Iterator[Proposal]:
@@ -26,8 +26,6 @@ def propose(fault: Fault) -> Iterator[Proposal]:
         if fault.is_update and not training.steps_too_soon(fault.code, write):
             yield from _swap_updates(fault.code, write, backward)
         yield from _delay_write(fault, write, backward)
-    if not fault.is_update and (pair := fault.saved.before(fault.blame)):
-        yield from _advance_write(fault, *pair)
 
 
 def _steps_again(code: Code, write: Node, backward: Node) -> bool:
@@ -106,15 +104,3 @@ def _delay_write(fault: Fault, write: Node, backward: Node) -> Iterator[Proposal
 def _clears_same(code: Code, step: Node, statement: Node) -> bool:
     stepped = {f"{code.text(one)}.zero_grad" for one in training.steps(code, step)}
     return any(code.text(call.func) in stepped for call in calls(code, statement, "zero_grad"))
-
-
-def _advance_write(fault: Fault, saved: Node, write: Node) -> Iterator[Proposal]:
-    """Write first, so that forward and backward both see the new value."""
-    code = fault.code
-    block = code.siblings(write)
-    skipped = block[block.index(saved) : block.index(write)]
-    if def_use.binds(code, *skipped) & def_use.reads(code, write) or code.find(write, cst.Return):
-        return
-    title = f"Move {code.quote(write)} above line {code.line(saved)}"
-    changes = patches.move(code, [write], saved, below=False)
-    yield Proposal(title, changes, doubt=LAST_RESORT, keeps=True)

@@ -20,8 +20,7 @@ def propose(fault: Fault) -> Iterator[Proposal]:
     if fault.finding.cause == "piles-up":
         return
     code = fault.code
-    related = [label.site for label in fault.finding.labels if label.role == "related"]
-    for step in (fault.needed, *(Trail(code, site) for site in related)):
+    for step in (fault.needed, *fault.related):
         if step.node is None:
             continue
         optimizers = training.steps(code, step.node)

@@ -1,1 +1,0 @@
-"""Edits of an in-place write, or of the tensor that it changes."""
