@@ -53,8 +53,9 @@ def summary(candidates: Sequence[Candidate], why_untried: str) -> str:
     if len(reasons) == 1 and all(one.judgement.verdict == "unchecked" for one in candidates):
         return f"No edit could be checked. {reasons.pop()}"
     if changing := sum(one.judgement.verdict == "changed" for one in candidates):
+        remove = "1 edit removes" if changing == 1 else f"{changing} edits each remove"
         return (
-            f"No fix found that can be recommended. With {_edits(changing)} the fault is gone, "
+            f"No fix found that can be recommended. {remove} the fault, "
             f"but the training changes in a way that you must check. {tally}"
         )
     return f"No fix found. {tally}"
