@@ -11,7 +11,7 @@ import pytest
 
 from gradblame.source import load_program
 from gradblame.trial import Judge
-from support.faults import faulty_cases, fix_case, prints_the_same, rivals_only
+from support.faults import faulty_cases, fix_case, prints_the_same
 from support.golden import GOLDEN
 from support.respelling import new_names, respelled
 from support.trials import PATIENT
@@ -65,8 +65,7 @@ def test_the_verdicts_and_the_best_fix_stay(case, tmp_path):
     judge = Judge(load_program(str(tmp_path / "case.py")), PATIENT)
     for file, (expected, *_) in golden("verdicts", case).items():
         assert judge.judge(load_program(str(tmp_path / file))).verdict == expected, file
-    with rivals_only():
-        outcome, fixes = fix_case(tmp_path, judge=judge)
+    outcome, fixes = fix_case(tmp_path, judge=judge)
     expected = golden("fixes", case)
     best = fixes.best and (fixes.best.family, fixes.best.judgement.verdict)
     wanted = expected["best"] and (expected["best"]["family"], expected["best"]["verdict"])

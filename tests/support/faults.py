@@ -99,7 +99,10 @@ def search(program, **options):
 
 @contextlib.contextmanager
 def rivals_only():
-    """Spare the trials that only fill the list of other edits, unless `GRADBLAME_SEARCH=whole`."""
+    """Spare the trials that cannot change what the best edit computes.
+
+    All verified edits compute the same. `GRADBLAME_SEARCH=whole` makes every trial.
+    """
     pending = EditQueue.pending
 
     def rivals(queue):
