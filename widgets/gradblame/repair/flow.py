@@ -15,7 +15,7 @@ Edge = tuple[int, int]
 
 
 @dataclass(eq=False)
-class Link:
+class Handover:
     """The edges between two sites. Both lists of frames start with the innermost."""
 
     makers: list[Node]
@@ -46,19 +46,19 @@ class Flow:
             if self._behind.intersection(node.inputs):
                 self._behind.add(node.id)
         self._sound = fresh - self._behind
-        self.links: list[Link] = []
+        self.links: list[Handover] = []
         """In the order that the values were taken."""
         for (first, second, is_carried), edges in pairs.items():
             makers, takers = (Trail(fault.code, site).frames for site in (first, second))
             while not is_carried and makers and takers and makers[-1] is takers[-1]:
                 makers, takers = makers[:-1], takers[:-1]
-            self.links.append(Link(makers, takers, edges, is_carried))
+            self.links.append(Handover(makers, takers, edges, is_carried))
 
-    def is_faulty(self, link: Link) -> bool:
+    def is_faulty(self, link: Handover) -> bool:
         """Whether backward goes along it to the fault."""
         return any(made in self._behind for made, _ in link.edges)
 
-    def is_mended_without(self, links: Iterable[Link]) -> bool:
+    def is_mended_without(self, links: Iterable[Handover]) -> bool:
         """Whether backward would then miss a source, and still reach a leaf and the sound ops."""
         cut, reached = {edge for link in links for edge in link.edges}, set(self._roots)
         for node in reversed(self._nodes):

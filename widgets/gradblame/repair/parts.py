@@ -18,6 +18,8 @@ from gradblame.repair.proposal import Proposal
 
 @dataclass(frozen=True)
 class Part:
+    """One change of an edit, with the family that proposed it."""
+
     family: str
     proposal: Proposal
     undo: list[Patch] = field(compare=False)

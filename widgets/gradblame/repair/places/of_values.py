@@ -13,14 +13,14 @@ from gradblame.repair.cst.code import Code, Node
 from gradblame.repair.cst.nodes import called, dotted, has_result, keyword, positional, receiver
 from gradblame.repair.edit_operations import Spot
 from gradblame.repair.fault import Fault
-from gradblame.repair.flow import Flow, Link
+from gradblame.repair.flow import Flow, Handover
 from gradblame.repair.patterns import training
 from gradblame.repair.proposal import SECOND_CHOICE, UNLIKELY, USUAL
 
 _NOW_A_CONSTANT = "the loss treats that value as a constant, and no longer trains what made it."
 _TRIES = 8
 
-_Cut = tuple[list[Node], list[Link] | None]
+_Cut = tuple[list[Node], list[Handover] | None]
 """What to detach, and the links that it cuts. None if they are in another loss's graph."""
 
 
@@ -28,7 +28,7 @@ def constants(fault: Fault) -> Iterator[Spot]:
     """Each place at which a cut keeps backward from the fault. Those in a network come last."""
     if fault.blames("overwrite") and not fault.breaks_weights:
         return
-    flow, values = Flow(fault), defaultdict[Node, list[Link]](list)
+    flow, values = Flow(fault), defaultdict[Node, list[Handover]](list)
     for link in flow.links:
         for value in link.makers:
             values[value].append(link)
@@ -47,7 +47,7 @@ def constants(fault: Fault) -> Iterator[Spot]:
         yield Spot(nodes, doubt, drawback=drawback, difference=difference)
 
 
-def _cuts(fault: Fault, value: Node, links: list[Link]) -> list[_Cut]:
+def _cuts(fault: Fault, value: Node, links: list[Handover]) -> list[_Cut]:
     """Cut a value where this graph takes it, where anything else does, or where it is made."""
     code, statement = fault.code, fault.code.small(value)
     leaving = [

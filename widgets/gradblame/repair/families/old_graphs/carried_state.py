@@ -18,7 +18,7 @@ from gradblame.repair.cst.nodes import (
 )
 from gradblame.repair.cst.value_types import detached, may_have_graph
 from gradblame.repair.fault import Fault
-from gradblame.repair.flow import Flow, Link
+from gradblame.repair.flow import Flow, Handover
 from gradblame.repair.patterns import training
 from gradblame.repair.proposal import (
     PROGRAMS_OWN,
@@ -68,7 +68,9 @@ def _left_over(code: Code, loop: Node, taker: Node) -> Iterator[str]:
             bound |= {dotted(x) for side in one.targets for x in targets(side.target)}
 
 
-def _variables(fault: Fault, carried: list[Link], loop: Node, anchor: Node) -> Iterator[Proposal]:
+def _variables(
+    fault: Fault, carried: list[Handover], loop: Node, anchor: Node
+) -> Iterator[Proposal]:
     """Cut the variables that a carried value goes into in one iteration, and out of in the next."""
     code, names = fault.code, set[str]()
     for link in carried:
@@ -108,7 +110,9 @@ def _restart(code: Code, name: str, loop: Node, anchor: Node, doubt: int) -> Ite
         yield Proposal(f"Start `{name}` afresh for each update", changes, doubt)
 
 
-def _attributes(code: Code, carried: list[Link], loop: Node, anchor: Node) -> Iterator[Proposal]:
+def _attributes(
+    code: Code, carried: list[Handover], loop: Node, anchor: Node
+) -> Iterator[Proposal]:
     """Cut the state that an object keeps, such as `self.hidden`."""
     states: dict[tuple[Node, str], _Types] = {}
     for link in carried:
