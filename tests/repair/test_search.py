@@ -349,6 +349,15 @@ def test_a_warning_about_kept_graphs_is_fixed(keeping):
     assert fixes.summary == "Found a fix that keeps the gradients. 1 edit was tried."
 
 
+def test_no_change_is_recommended_for_a_lost_gradient_that_may_be_meant():
+    skip = "if step % 4 == 3: optimizer.zero_grad()\n    optimizer.step()"
+    fixes = search(program(edited(TRAINING, FIX | {"optimizer.step()": skip})))
+    assert (fixes.diagnosis.findings, fixes.best) == ((), None)
+    first = fixes.candidates[0]
+    assert re.fullmatch(r"Remove `.*` before `optimizer.step\(\)`", first.title)
+    assert first.objection.startswith("Its change is not known to be")
+
+
 @rivals_only()
 def test_a_loop_that_kept_the_old_optimizer_gets_the_new_one():
     new = "".join(TRAINING.splitlines(keepends=True)[:2]).replace("optimizer", "new")

@@ -21,8 +21,8 @@ TIDY = "tidy"
 """The family of a step that takes something out of a fix: a part, or `retain_graph=True`."""
 _TYPE_ERRORS = ("AttributeError", "TypeError", "NameError", "UnboundLocalError")
 _NOT_EXPECTED = (
-    "Its change is not the one that a right fix of this fault makes. Take it only if you mean "
-    "that change."
+    "Its change is not known to be the one that a right fix makes. Take it only if you mean that "
+    "change."
 )
 
 

@@ -62,7 +62,7 @@ class EditQueue:
     ) -> None:
         self.program, self.diagnosis, self._types, self._ran = program, diagnosis, types, ran
         self.attempts: list[EditAttempt] = []
-        self._is_for_warning = spec_of(diagnosis.findings[0].kind).is_warning
+        self._is_for_warning = diagnosis.findings[0] in diagnosis.warnings
         for index in range(len(diagnosis.findings)):  # the first for which there is an edit
             self.diagnosis = structs.replace(diagnosis, findings=diagnosis.findings[index:])
             self._extend(None, self.diagnosis)

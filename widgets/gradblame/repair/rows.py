@@ -160,7 +160,7 @@ ROWS: dict[str, tuple[Recipe, ...]] = {
             "Go backward only if {} has a graph", ("constant",)),
     ),
     "keep-gradient": (
-        Recipe(updates.early_clearing, op.delete, "Remove {} at line {line}"),
+        Recipe(updates.early_clearing, op.delete, "Remove {} before {anchor}"),
         Recipe(updates.early_clearing, op.move_below, "Move {} below {anchor}"),
     ),
     "drop-graph": (
