@@ -23,6 +23,11 @@ LONG = "    for _ in range(1100): torch.ones(1)\n"
 short_trials = mock.patch.object(stop_rule, "USUAL", stop_rule.GLANCE)
 
 
+def search_as_if_slow(before):
+    with mock.patch("gradblame.repair.search._SLOW_SECONDS", 0):
+        return find_fixes(before, judge=Judge(before, PATIENT))
+
+
 def case(name):
     return load_program(str(CASES / name / "case.py"))
 
@@ -202,8 +207,7 @@ def test_an_installed_package_is_shielded_from_the_users_line(tmp_path, monkeypa
 
 def test_a_slow_programs_search_ends_at_the_first_verified_edit():
     before = program(TRAINING)
-    with mock.patch("gradblame.repair.search._SLOW_SECONDS", 0):
-        fixes = find_fixes(before, judge=Judge(before, PATIENT))
+    fixes = search_as_if_slow(before)
     assert (fixes.tried, fixes.best.judgement.verdict) == (1, "verified")
     assert "the program is slow" in fixes.candidates[1].judgement.reason
 
@@ -302,7 +306,8 @@ class Counting(Judge):
         return super().judge(*args)
 
 
-def test_the_needless_parts_of_a_fix_are_dropped():
+@pytest.mark.parametrize("find", [search, search_as_if_slow])
+def test_the_needless_parts_of_a_fix_are_dropped(find):
     text = """\
         %matplotlib inline
         net = nn.Sequential(
@@ -311,7 +316,7 @@ def test_the_needless_parts_of_a_fix_are_dropped():
             nn.Sigmoid(), nn.ReLU({0}),
             nn.Linear(9, 9), nn.Sigmoid(), nn.ReLU({0}))
         net(torch.randn(5, 2)).sum().backward()"""
-    best = search(program(text.format("True"))).best
+    best = find(program(text.format("True"))).best
     assert best.edits[0].text == dedent(text.format(""))
     assert best.title == "Turn off `inplace` in `nn.ReLU(True)` at lines 5 and 6"
     assert best.judgement.verdict == "verified"

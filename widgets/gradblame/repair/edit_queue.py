@@ -62,6 +62,8 @@ class EditQueue:
     ) -> None:
         self.program, self.diagnosis, self._types, self._ran = program, diagnosis, types, ran
         self.attempts: list[EditAttempt] = []
+        self._needed_parts = 1
+        """A fix with no more parts is not shrunk. A joint edit has one for each finding."""
         self._is_for_warning = diagnosis.findings[0] in diagnosis.warnings
         for index in range(len(diagnosis.findings)):  # the first for which there is an edit
             self.diagnosis = structs.replace(diagnosis, findings=diagnosis.findings[index:])
@@ -101,14 +103,17 @@ class EditQueue:
 
     def essential(self) -> list[EditAttempt]:
         """Return the pending attempts that a slow program is worth: those that could be best."""
-        best = self.best
-        if best and best.verdict == "verified":
-            return []
-        hopeful = [one for one in self.pending() if not one.drawback and one.family != TIDY]
+        best, pending = self.best, self.pending()
+        hopeful = [one for one in pending if not one.drawback and one.family != TIDY]
         if best is None:
             return hopeful
+        smaller = [
+            one for one in pending if one.parent is best and len(one.parts) < len(best.parts)
+        ]
+        if best.verdict == "verified":
+            return smaller
         # An edit that is meant to keep the computation may yet be verified.
-        return [one for one in hopeful if one.doubt - one.proposal.keeps < best.doubt]
+        return [one for one in hopeful if one.doubt - one.proposal.keeps < best.doubt] + smaller
 
     def begin_with_joint_edit(self) -> None:
         """Put first an edit that mends all findings of one kind, each in the likeliest way."""
@@ -120,7 +125,7 @@ class EditQueue:
             Fault(self.program, structs.replace(self.diagnosis, findings=(one,)), self._types)
             for one in (first, *alike)
         ]
-        joint = joint_edit(likeliest.proposal, faults[1:])
+        joint, self._needed_parts = joint_edit(likeliest.proposal, faults[1:]), len(faults)
         self._add(likeliest.family, joint, faults[0].code, None, (likeliest.doubt, -1))
 
     def learn_from(self, attempt: EditAttempt) -> None:
@@ -159,7 +164,7 @@ class EditQueue:
             self._add(TIDY, _without_retain_graph(code), code, fix, fix.unlikelihood)
         tidied = [one for one in self.tried if one.family == TIDY and one.parent in fix.steps]
         parts = [one for one in fix.parts if one.family != TIDY]
-        for part in parts if len(parts) > 1 else ():
+        for part in parts if len(parts) > self._needed_parts else ():
             if all(part in one.parts for one in tidied):
                 undo = Proposal("", part.undo, fix.doubt)
                 self._add(TIDY, undo, code, fix, fix.unlikelihood, without=part)
