@@ -32,8 +32,6 @@ from gradblame.record.saved import is_leaf
 
 _MOST_TRACES = 4
 """Of one leaf. A backward call for another optimizer can give it a gradient that is not zero."""
-_MOST_SEARCHES = 8
-_CALLS_PER_LOOK = 4
 
 
 class IdleParameterCollector(Collector):
@@ -48,10 +46,10 @@ class IdleParameterCollector(Collector):
         """The leaves that had no gradient at their last step, and what is computed from them."""
         self._last_uses: dict[int, Place] = {}
         self._highest_rates: TensorMap[float] = logs.new_tensor_map()
-        self._flags, self._searches, self._has_new_optimizer = FalseFlags(logs, leaves), 0, True
+        self._flags, self._has_new_optimizer = FalseFlags(logs, leaves), True
 
     def after_param_group(self, optimizer: Optimizer, made: Origin) -> None:
-        self._has_new_optimizer = self._searches < _MOST_SEARCHES
+        self._has_new_optimizer = True
 
     def before_report(self) -> None:
         self._flags.look()
@@ -60,10 +58,9 @@ class IdleParameterCollector(Collector):
         if not self._logs.phase.deep:
             return
         if self._has_new_optimizer:
-            self._searches, self._has_new_optimizer = self._searches + 1, False
+            self._has_new_optimizer = False
             self._flags.find_frozen_modules()
-        if not self._leaves.use.backwards % _CALLS_PER_LOOK:
-            self._flags.look()
+        self._flags.look()
         for loss in tensors_in(call.request.outputs) if call.request.inputs else ():
             left_out = self._from_unreached.get(loss) or ()
             self._last_uses.update(dict.fromkeys(left_out, call.origin.place))

@@ -19,7 +19,7 @@ _FLAGS = frozenset({"requires_grad", "requires_grad_", "require_grad", "required
 
 
 class FalseFlags:
-    """No hook hears such an assignment, so this looks at the frozen modules from time to time."""
+    """No hook hears such an assignment, so each backward call looks at the frozen modules."""
 
     def __init__(self, logs: Logs, leaves: Leaves) -> None:
         self._logs, self._leaves = logs, leaves
