@@ -179,3 +179,16 @@ def test_a_rebinding_under_no_grad_is_told_to_update_in_place():
                 w = w - 0.1 * w.grad
     """).findings
     assert "`p -= lr * p.grad`" in finding.notes[-1]
+
+
+@pytest.mark.parametrize(("when", "link"), [("step == 2", "updater"), ("True", "")])
+def test_it_takes_two_changes_to_count_as_updated_by_hand(when, link):
+    text = f"""
+net = nn.Linear(2, 1, bias=False)
+for step in range(8):
+    if {when}:
+        net.weight.detach().numpy()[:] += 1
+    net.zero_grad()
+    net(torch.ones(2)).sum().backward()
+"""
+    assert links(text) == {"net.weight": link}

@@ -97,8 +97,8 @@ class LeafUse:
     has_moved: bool = False
     stalls: int = 0
     """How often it had the same values at a backward call as before its latest update."""
-    has_progressed: bool = False
-    """It has had other values at one backward call than at an earlier one."""
+    changes: int = 0
+    """How often it had other values at one backward call than at an earlier one."""
     computed_updates: int = 0
     """How often the program has computed, as in `p - lr * p.grad`, what it could store in it."""
     updated_by: Site | None = None
@@ -130,6 +130,11 @@ class LeafUse:
     def is_meant_to_learn(self) -> bool:
         is_handled = self.is_trained or self.is_frozen or self.lost_steps > 0 or self.is_rebound
         return is_handled or (self.is_parameter and self.deposits > 0) or self.is_loose_number
+
+    @property
+    def has_progressed(self) -> bool:
+        """Without an update, a single change may be only a late initialisation."""
+        return self.changes >= (1 if self.updates else REPEATED_WRITES)
 
     @property
     def is_rebound(self) -> bool:
@@ -285,7 +290,7 @@ class GradientUse(dict[int, LeafUse]):
             use.has_had_signal |= event.result == "not zero"
             use.unmoved_steps += event.result == "unmoved"
             use.has_moved |= event.result == "moved"
-            use.has_progressed |= event.result == "progressed"
+            use.changes += event.result == "progressed"
             if event.result == "stalled":
                 use.stalls, use.updated_by = use.stalls + 1, event.site
 

@@ -98,8 +98,9 @@ class LearningChecks(Collector):
             return
         self._at_backward.set(tensor, (*turn, now := _fingerprint(tensor)))
         if earlier and _differ(earlier[2], now):
-            self._at_backward.discard(tensor)
             logs.emit(ValuesChecked("progressed", (leaf.key,)))
+            if use.has_progressed:
+                self._at_backward.discard(tensor)
         elif earlier and earlier[0] != use.updates and (use.has_moved or not use.is_stepped):
             memory = logs.memories.find(storage)
             site = logs.places.site(memory.writes[-1].place) if memory and memory.writes else None

@@ -202,10 +202,7 @@ class IdleParameterRule(Rule):
     def conclusions(self) -> Iterator[Found]:
         uses = sorted(self._use.items(), reverse=True)
         totals = _Totals(
-            max(
-                (use.updates or use.other_writes or use.has_progressed for _, use in uses),
-                default=0,
-            ),
+            max((use.updates or use.other_writes or use.changes for _, use in uses), default=0),
             any(use.is_parameter for _, use in uses),
         )
         reasons = {key: reason for key, use in uses if (reason := self._reason(key, use, totals))}
