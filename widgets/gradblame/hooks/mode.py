@@ -19,7 +19,7 @@ from gradblame.hooks.op_table import OPS, Args, Kwargs
 from gradblame.hooks.private import next_sequence, uncompiled
 
 _NO_KEYWORDS: Kwargs = {}
-_GLOBALS, _known_op = globals(), OPS.get
+_GLOBALS, _known_op = globals(), OPS.get  # `[]` is slower on a subclass of dict
 
 
 class Mode(TorchFunctionMode):

@@ -31,7 +31,7 @@ _MOST_DEAD_MODULES = 100
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
 _HANDLER = "__torch_function__"
 _USER, _PACKAGE = Owner.USER, Owner.PACKAGE
-_MODULE_CALL, _known_owner = private.MODULE_CALL, OWNERS.get
+_MODULE_CALL, _known_owner = private.MODULE_CALL, OWNERS.get  # faster than `[]` on a subclass
 
 
 class Place:

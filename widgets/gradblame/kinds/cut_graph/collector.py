@@ -140,8 +140,7 @@ class CutGraphCollector(Collector):
     def _follow_outputs(
         self, call: OpCall, inputs: list[Tensor], past: Provenance, live: list[Tensor]
     ) -> None:
-        result = call.result
-        for output in (result,) if type(result) is Tensor else tensors_in((result,)):
+        for output in tensors_in((call.result,)):
             if id(output) not in map(id, inputs):
                 self._store(output, self._of_output(call, output, past, live))
 
