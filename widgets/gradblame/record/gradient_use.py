@@ -338,10 +338,10 @@ class GradientUse(dict[int, LeafUse]):
         rounds = use.deposits if self.steps > 1 else use.rounds
         return rounds >= ENOUGH_STEPS and use.in_optimizer and not (use.updates or use.empty_steps)
 
-    def network(self, keys: Iterable[int]) -> str:
+    def network(self, keys: Iterable[int], leading: int = 0) -> str:
         """Return a name for some leaves: `critic` if they are all of its known parameters, or else
-        the largest modules that they fill."""
-        chosen = {self[key].name: None for key in sorted(set(keys), reverse=True)}
+        the largest modules that they fill. That of `leading`, or of the oldest key, is first."""
+        chosen = {self[key].name: None for key in sorted(keys, key=lambda k: (k != leading, -k))}
         # A leaf that has been replaced can have the same name as the new one.
         others = {use.name for use in self.values()} - chosen.keys()
         first, *rest = dict.fromkeys(largest_modules(chosen, others))
