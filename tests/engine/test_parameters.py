@@ -192,3 +192,39 @@ for step in range(8):
     net(torch.ones(2)).sum().backward()
 """
     assert links(text) == {"net.weight": link}
+
+
+def code_at(text, site):
+    return text.split("\n")[site.line - 1][site.column : site.end_column]
+
+
+def test_a_group_is_named_after_the_parameter_that_its_span_makes():
+    text = """\
+net = nn.Sequential(nn.Linear(4, 3), nn.Linear(3, 2), nn.Linear(2, 5), nn.Linear(5, 1))
+opt = torch.optim.SGD(net[3].parameters(), lr=0.1)
+for _ in range(3):
+    net.zero_grad(); net(torch.ones(4)).sum().backward(); opt.step()
+"""
+    diagnosis = run(text).diagnosis
+    (finding,) = diagnosis.findings
+    assert code_at(text, finding.blame) == "nn.Linear(4, 3)"
+    assert finding.title.startswith("net.0 (and 2 more)")
+    assert finding.tensors[0].startswith("net.0.")
+    graph = diagnosis.graphs[finding.graph]
+    marked = {graph.nodes[mark.node].output.name: code_at(text, mark.site) for mark in graph.marks}
+    blamed = {one.name: code_at(text, one.blame) for one in diagnosis.parameters if one.blame}
+    assert marked == blamed
+    assert blamed["net.2.bias"] == "nn.Linear(2, 5)"
+
+
+def test_two_ops_on_one_line_each_get_their_own_parameters():
+    text = """\
+a, b = nn.Linear(2, 1), nn.Linear(2, 1); x = torch.ones(2)
+opt = torch.optim.SGD([*a.parameters(), *b.parameters()], lr=0.1)
+for _ in range(4):
+    opt.zero_grad(); (a(x).round() + b(x).softmax(0)).sum().backward(); opt.step()
+"""
+    assert [(code_at(text, one.blame), one.tensors) for one in run(text).diagnosis.warnings] == [
+        ("a(x).round()", ("a.weight", "a.bias")),
+        ("b(x).softmax(0)", ("b.weight", "b.bias")),
+    ]

@@ -10,7 +10,7 @@ from gradblame.kinds import KINDS, spec_of
 from gradblame.kinds.assemble import assemble, is_warning
 from gradblame.kinds.base_rule import Found
 from gradblame.kinds.ignores import is_ignored
-from gradblame.kinds.naming import line_of
+from gradblame.kinds.naming import line_of, span_of
 from gradblame.kinds.parameter_records import parameter_records
 from gradblame.model import events
 from gradblame.model.diagnosis import Diagnosis
@@ -18,17 +18,19 @@ from gradblame.model.finding import Finding
 from gradblame.model.graph import Graph
 from gradblame.record.gradient_use import GradientUse
 
-FindingKey = tuple[str, tuple[str, int] | None, str]
+FindingKey = tuple[str, object, str]
 
 
 def key_of(finding: Finding) -> FindingKey:
     """Return what makes two findings one: the kind and the guilty line.
 
-    Warnings differ by their cause too, since a trainer's one line can leave parameters idle in
-    several ways.
+    Warnings differ by their span and cause too, since one line can leave several parameters idle,
+    each in its own way.
     """
-    cause = finding.cause if spec_of(finding.kind).is_warning else ""
-    return finding.kind, line_of(finding.blame or finding.needed), cause
+    site = finding.blame or finding.needed
+    if spec_of(finding.kind).is_warning:
+        return finding.kind, span_of(site), finding.cause
+    return finding.kind, line_of(site), ""
 
 
 class Diagnoser:

@@ -23,6 +23,10 @@ def line_of(site: Site | None) -> tuple[str, int] | None:
     return None if site is None else (site.file, site.line)
 
 
+def span_of(site: Site | None) -> tuple[str, int, int, int]:
+    return (site.file, site.line, site.column or 0, site.end_column or 0) if site else ("", 0, 0, 0)
+
+
 def first_use(graph: Graph, leaves: Container[int]) -> Site | None:
     """Return the line at which one of these nodes enters the graph."""
     return next((n.site for n in graph.nodes if any(i in leaves for i in n.inputs)), None)

@@ -24,6 +24,7 @@ def parameter_records(
         for name in finding.tensors
     }
     raised = next((finding for finding in reported if finding.error), None)
+    makers = {(use.name, use.made) for use in uses.values()}
     records: dict[object, ParameterRecord] = {}
     for key, use in sorted(uses.items(), reverse=True):
         if not use.is_meant_to_learn:
@@ -33,6 +34,11 @@ def parameter_records(
             failed = ""  # a first gradient is often zero, as from an RNN's first state
         was_stopped = failed == "gradient" and use.in_failed_call and uses.steps > 0
         finding = explanations.get((name, failed), raised if was_stopped else None)
+        blame = finding and finding.blame
+        if (
+            finding and finding.tensors and (finding.tensors[0], blame) in makers
+        ):  # each has a maker of its own
+            blame = use.made
         # A program that copies its network at each step gets one record for all the copies.
         is_copy = failed == "updater" and name and not use.in_optimizer
         records[(name, use.made) if is_copy else key] = ParameterRecord(
@@ -43,7 +49,7 @@ def parameter_records(
             use.updates,
             _without_callers(use.made),
             finding.kind if finding else "",
-            _without_callers(finding.blame) if finding else None,
+            _without_callers(blame),
         )
     return tuple(records.values())
 

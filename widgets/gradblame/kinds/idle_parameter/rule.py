@@ -14,7 +14,7 @@ from gradblame.kinds.idle_parameter.event import (
     StepWithoutEffect,
 )
 from gradblame.kinds.marked_graphs import joined, marked
-from gradblame.kinds.naming import UPDATE_IN_PLACE, WATCH_DEEPLY, line_of
+from gradblame.kinds.naming import UPDATE_IN_PLACE, WATCH_DEEPLY, span_of
 from gradblame.kinds.spec import KindSpec
 from gradblame.model.events import Event, Stepped
 from gradblame.model.finding import Cause, Finding
@@ -213,7 +213,7 @@ class IdleParameterRule(Rule):
             reasons.items(), largest_modules(names, others), strict=True
         ):
             # A whole module gets one warning, and not one for each line that makes a layer of it.
-            place = module if reason.site is self._use[key].made else line_of(reason.site)
+            place = module if reason.site is self._use[key].made else span_of(reason.site)
             groups.setdefault((reason.cause, place), []).append(key)
         for keys in sorted(
             groups.values(), key=lambda one: list(_WORDS).index(reasons[one[0]].cause)
@@ -326,7 +326,9 @@ class IdleParameterRule(Rule):
         if not snapshots:
             return None
         leaves = {key: tensor for key in keys if (tensor := self._use[key].tensor)}
-        marks = dict.fromkeys(keys, Mark(0, self._spec.name, "does not learn", site))
+        is_maker = site is self._use[keys[0]].made
+        sites = {key: self._use[key].made if is_maker else site for key in keys}
+        marks = {key: Mark(0, self._spec.name, "does not learn", sites[key]) for key in keys}
         return marked(home or joined(snapshots[:1], leaves), marks)
 
 

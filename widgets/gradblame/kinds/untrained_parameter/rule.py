@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gradblame.kinds import stray_gradient
 from gradblame.kinds.base_rule import Found, Rule, labels
 from gradblame.kinds.marked_graphs import marked
-from gradblame.kinds.naming import first_use, line_of
+from gradblame.kinds.naming import first_use, line_of, span_of
 from gradblame.kinds.spec import KindSpec
 from gradblame.kinds.untrained_parameter.event import LateParameter, ParameterWaits
 from gradblame.model.events import Event, Stepped
@@ -221,14 +221,18 @@ class UntrainedParameterRule(Rule):
         return _Verdict(cause, self._use[peer].optimizer, self._steps[peer])
 
     def _found(self, verdict: _Verdict, group: list[_Waiting]) -> Found:
-        first = min(group, key=lambda waiting: (waiting.backwards, _order(waiting.facts.made)))
-        keys, made = [waiting.facts.key for waiting in group], first.facts.made
-        network = self._use.network(w.facts.key for w in group if w.backwards == first.backwards)
+        # The title and `tensors` begin with the parameter that the guilty span makes.
+        group.sort(key=lambda waiting: (waiting.backwards, span_of(waiting.facts.made)))
+        first, made = group[0], group[0].facts.made
+        earliest = (one.facts.key for one in group if one.backwards == first.backwards)
+        network = self._use.network(earliest, leading=first.facts.key)
         at_optimizer, advice = _WORDS[verdict.cause]
         snapshot = first.facts.snapshot
-        mark = Mark(0, self._spec.name, "never updated", made)
-        graph = marked(snapshot, dict.fromkeys(keys, mark)) if snapshot else None
-        entry = first_use(graph, {mark.node for mark in graph.marks}) if graph else None
+        marks = {
+            w.facts.key: Mark(0, self._spec.name, "never updated", w.facts.made) for w in group
+        }
+        graph = marked(snapshot, marks) if snapshot else None
+        entry = first_use(graph, {m.node for m in graph.marks if m.site == made}) if graph else None
         unknown = [] if made else ["The line that made it is unknown: it ran before the watch."]
         finding = Finding(
             self._spec.name,
@@ -288,7 +292,3 @@ class UntrainedParameterRule(Rule):
 
 def _shapes(uses: list[LeafUse]) -> Counter[tuple[int, ...] | None]:
     return Counter(use.tensor.shape if use.tensor else None for use in uses)
-
-
-def _order(site: Site | None) -> tuple[str, int]:
-    return line_of(site) or ("", 0)

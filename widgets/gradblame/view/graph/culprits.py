@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
+from gradblame.kinds.naming import span_of
 from gradblame.model.finding import Finding
 from gradblame.model.site import Site
 from gradblame.text import times
@@ -70,8 +71,8 @@ def _add_carrier(subject: Subject, finding: Finding, diagram: Diagram) -> None:
 
 def _add_constant(subject: Subject, finding: Finding, diagram: Diagram) -> None:
     """Link a cut to the op that uses its value, which goes on without a graph."""
-    uses = {_span(label.site) for label in finding.labels if label.role == "related"}
-    users = [node for node in subject.graph.nodes if node.site and _span(node.site) in uses]
+    uses = {span_of(label.site) for label in finding.labels if label.role == "related"}
+    users = [node for node in subject.graph.nodes if span_of(node.site) in uses]
     if users and any(link.head == CULPRIT for link in diagram.links.values()):
         cut_at = min(subject.graph.nodes[mark.node].time or 0 for mark in subject.marks)
         if (users[-1].time or 0) > cut_at and users[-1].id not in {m.node for m in subject.marks}:
@@ -80,9 +81,9 @@ def _add_constant(subject: Subject, finding: Finding, diagram: Diagram) -> None:
 
 def _add_related_rows(subject: Subject, finding: Finding, diagram: Diagram) -> None:
     """Write each related label in the box of the op that it points at."""
-    texts = {_span(label.site): label.text for label in finding.labels if label.role == "related"}
+    texts = {span_of(label.site): label.text for label in finding.labels if label.role == "related"}
     for box in diagram.boxes.values():
-        if box.kind == "call" and box.site and (text := texts.get(_span(box.site))):
+        if box.kind == "call" and (text := texts.get(span_of(box.site))):
             box.rows += _wrapped(text)
 
 
@@ -103,10 +104,6 @@ def _add_outcome(subject: Subject, diagram: Diagram) -> None:
     diagram.focus.append([OUTCOME])
 
 
-def _span(site: Site) -> tuple[object, ...]:
-    return site.file, site.line, site.column, site.end_column
-
-
 def _wrapped(text: str, remark: str = "") -> list[Row]:
     """Return rows that hold all of the text. The last one has the remark."""
     *first, last = textwrap.wrap(text.replace("`", ""), _ROW_WIDTH) or [""]
@@ -117,7 +114,8 @@ def _add_marks(subject: Subject, diagram: Diagram) -> None:
     """Link the guilty line with the marked boxes.
 
     A cut is where a path ends, so it is drawn below the last node. Other links start at the guilty
-    line. A mark that gets no label on a link gets a row in its box.
+    line. A mark that gets no label on a link, such as that of a parameter which another line has
+    made, gets a row in its box.
     """
     affected = {diagram.box_of[mark.node]: mark for mark in subject.marks}
     ends = [
@@ -125,7 +123,9 @@ def _add_marks(subject: Subject, diagram: Diagram) -> None:
         for box, mark in affected.items()
         if subject.drawing.phase == "cut" and not subject.graph.nodes[mark.node].is_leaf
     ]
-    last_first = [box for box in affected if box in (ends or affected)][::-1]
+    blame = span_of(subject.finding and subject.finding.blame)
+    own = {diagram.box_of[mark.node] for mark in subject.marks if span_of(mark.site) == blame}
+    last_first = [box for box in affected if box in (ends or own or affected)][::-1]
     linked = sorted(last_first, key=lambda box: diagram.boxes[box].kind == "fold")[:FAULTS_OPENED]
     for box in linked:
         if ends:

@@ -121,6 +121,8 @@ class Subject:
             return []
         kind, blame = self.finding.kind, self.finding.blame
         marks = [mark for mark in self.graph.marks if mark.kind == kind]
+        if all(self.graph.nodes[mark.node].is_leaf for mark in marks):
+            return marks  # each parameter of a group has the line that made it
         return [mark for mark in marks if same_line(mark.site, blame)] or marks
 
     @cached_property
