@@ -22,10 +22,12 @@ from gradblame.hooks.calls import Call, intercept
 from gradblame.hooks.frames import called_from
 from gradblame.hooks.hub import OTHER_THREADS, Hub, current
 from gradblame.hooks.optimizers import is_self_contained
+from gradblame.hooks.patching import Original, Wrapper, replace
 from gradblame.hooks.tensor_map import discard_everywhere, tensors_in
 from gradblame.hooks.wrapping import patch, patch_for_speed
 
 _FUSED_MODULES = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+_FALSE_FLAGS = frozenset({"requires_grad", "requires_grad_", "require_grad", "required_grad"})
 
 
 def common_patches() -> ExitStack:
@@ -37,6 +39,7 @@ def common_patches() -> ExitStack:
         patch(undo, *private.PUSH_SAVED_HOOKS, _push_saved_hooks)
         patch(undo, Optimizer, "zero_grad", _zero_grad)
         patch(undo, nn.Module, "zero_grad", _zero_grad)
+        replace(undo, nn.Module, "__setattr__", _hearing_flags)
         patch(undo, Optimizer, "add_param_group", _add_param_group)
         patch(undo, torch.utils, "swap_tensors", _swap_tensors)
         for optimizer in private.hooked_optimizers():
@@ -106,6 +109,20 @@ def _zero_grad(hub: Hub, call: Call) -> Any:
     for listener in hub.listeners:
         listener.before_zero_grad(call.argument(0, "self"))
     return hub.unobserved(call)
+
+
+def _hearing_flags(original: Original) -> Wrapper:
+    """A descriptor on Module would show in `dir(module)`. torch.compile traces this wrapper where
+    a forward pass assigns, and by its name never starts at it."""
+
+    def __setattr__(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) > 1 and args[1] is True and args[0] in _FALSE_FLAGS and not is_compiling():
+            hub = current()
+            for listener in hub.listeners if hub else ():
+                faults.contain(listener.before_false_flag, self)
+        return original(self, *args, **kwargs)
+
+    return __setattr__
 
 
 def _add_param_group(hub: Hub, call: Call) -> Any:

@@ -106,6 +106,9 @@ class Listener:
     def after_new_leaf(self, maker: str, value: Any, leaf: torch.Tensor) -> None:
         """`Parameter(value)` or `Variable(value)` has returned."""
 
+    def before_false_flag(self, module: nn.Module) -> None:
+        """`module.requires_grad = True`, or the like, will set an attribute that nothing reads."""
+
     def after_new_module(self, module: nn.Module) -> None:
         """Only an interceptor hears this, and `after_autocast`."""
 

@@ -104,6 +104,9 @@ class Collector:
     def after_param_group(self, optimizer: Optimizer, made: Origin) -> None:
         """The optimizer has taken the parameters of its last group."""
 
+    def before_false_flag(self, module: torch.nn.Module) -> None:
+        """`module.requires_grad = True`, or the like, will set an attribute that nothing reads."""
+
     def after_empty_grad(self, tensor: torch.Tensor, caller: FrameType) -> None:
         """`tensor.grad` was read, and was None."""
 

@@ -153,6 +153,9 @@ class Recorder(Listener):
     def after_new_leaf(self, maker: str, value: Any, leaf: torch.Tensor) -> None:
         self._guard(self.ops.note_new_leaf, maker, value, leaf)
 
+    def before_false_flag(self, module: nn.Module) -> None:
+        self._guard(self.collectors.tell, Collector.before_false_flag, module)
+
     def wrap_saved_hooks(self, pack: SavedHook, unpack: SavedHook) -> tuple[SavedHook, SavedHook]:
         return self._guard(self._saved_hooks.wrap, pack, unpack) or (pack, unpack)
 
