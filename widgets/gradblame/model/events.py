@@ -95,13 +95,22 @@ class GradientsCleared(Event, frozen=True):
 class LeavesChanged(Event, frozen=True):
     """Something else has happened to these leaves."""
 
-    change: Literal["given to an optimizer", "written", "read", "inspected", "summed", "gone"]
+    change: Literal[
+        "given to an optimizer",
+        "written",
+        "read",
+        "inspected",
+        "summed",
+        "frozen",
+        "flagged",
+        "gone",
+    ]
     """`read` comes for the first read of any `.grad` after a backward call. `inspected` comes for
     the first read of each leaf's `.grad` by the user's own code. `summed` comes when the program
     computes a leaf that nothing has updated, plus or minus a value from its gradient."""
     leaves: tuple[int, ...]
     site: Site | None = None
-    """The line that made the optimizer, if it was watched, or that computed the sum."""
+    """The line that made the optimizer, if it was watched, or else that made the change."""
 
 
 class ValuesChecked(Event, frozen=True):

@@ -43,6 +43,8 @@ class Deposit:
     """Calls with no step and no `zero_grad` between them share a period."""
     backwards: int
     """How many backward calls had ended before it."""
+    steps: int = 0
+    """How many steps had run before it."""
     leaves: tuple[int, ...] = ()
     was_read: bool = False
     appliers: dict[int, Site | None] = field(default_factory=dict)
@@ -58,7 +60,11 @@ class LeafUse:
     is_parameter: bool = False
     made: Site | None = None
     is_frozen: bool = False
-    """At some step it did not require grad."""
+    """It did not require grad when a step last had no gradient of it."""
+    frozen_by: Site | None = None
+    """The line that froze it after an update, or the one that `has_false_flag` is about."""
+    has_false_flag: bool = False
+    """`module.requires_grad = True`, or the like, has left it frozen."""
     in_loss: bool = False
     """A loss depends on it, but backward gave it nothing."""
     pending: dict[int, Deposit] = field(default_factory=dict)
@@ -80,6 +86,8 @@ class LeafUse:
     """How often a step, or an update by hand, has applied its gradient."""
     updated_at: int = 0
     """How many backward calls had ended by the latest of them."""
+    last_applied: Deposit | None = None
+    """Its latest deposit at that time."""
     is_lost: bool = False
     """Its `.grad` was emptied before anything applied it, and has not been filled since."""
     lost_at: Site | None = None
@@ -137,6 +145,11 @@ class LeafUse:
         return self.changes >= (1 if self.updates else REPEATED_WRITES)
 
     @property
+    def is_written_by_hand(self) -> bool:
+        """Whether the program changes it again and again in its own way, as a moving average."""
+        return not self.updates and (self.other_writes >= REPEATED_WRITES or self.has_progressed)
+
+    @property
     def is_rebound(self) -> bool:
         return self.computed_updates >= ENOUGH_STEPS and not self.is_trained
 
@@ -160,8 +173,8 @@ class LeafUse:
         """The first link that it has never got past."""
         if self.is_spoilt:
             return "finite"
-        if not self.updates and (self.other_writes >= REPEATED_WRITES or self.has_progressed):
-            return ""  # the program updates it in its own way, as a moving average
+        if self.is_written_by_hand:
+            return ""
         if not (self.updates or self.deposits or self.is_rebound):
             if self.is_frozen or (self.tensor and not self.tensor.requires_grad):
                 return "requires-grad"
@@ -220,7 +233,7 @@ class GradientUse(dict[int, LeafUse]):
     def deposit(self, event: BackwardEnded) -> None:
         if self._latest is None or event.time != self._latest_time:  # nested calls are one deposit
             loss = hash((event.site, len(event.deposits)))
-            self._latest = Deposit(event.site, loss, self.period, self.backwards)
+            self._latest = Deposit(event.site, loss, self.period, self.backwards, self.steps)
             self._latest_time = event.time
         self._latest.was_read |= event.is_hooked
         if event.deposits:
@@ -250,6 +263,7 @@ class GradientUse(dict[int, LeafUse]):
             use = self[key]
             use.is_stepped |= event.counts
             use.updates, use.updated_at = use.updates + 1, self.backwards
+            use.last_applied = use.last_deposit
             if use.pending:
                 use.applied_by.add(event.stepper)
                 for deposit in use.pending.values():
@@ -257,7 +271,7 @@ class GradientUse(dict[int, LeafUse]):
                     deposit.appliers[event.stepper] = event.site
         for key in event.without_gradient:
             use = self[key]
-            use.is_stepped |= event.counts
+            use.is_stepped, use.is_frozen = use.is_stepped or event.counts, False
             if not self.deposit_calls:
                 continue
             use.empty_steps += 1
@@ -309,6 +323,10 @@ class GradientUse(dict[int, LeafUse]):
         elif event.change == "inspected":
             for use in uses:
                 use.is_inspected = True
+        elif event.change in ("frozen", "flagged"):
+            for use in uses:
+                use.is_frozen, use.frozen_by = True, event.site
+                use.has_false_flag = event.change == "flagged"
         elif event.change == "summed":
             self.update_lines.add(event.site)
             for use in uses:
@@ -332,6 +350,21 @@ class GradientUse(dict[int, LeafUse]):
             u for u in trained if u.last_deposit and u.last_deposit.backwards >= backwards - 1
         ]
         return bool(reached) and all(use.updated_at > backwards for use in reached)
+
+    def stopped_link(self, use: LeafUse) -> ChainLink:
+        """Return the link at which a leaf that was updated has failed ever since.
+
+        That takes several times as long as an update took before, so a rare update is no stop.
+        """
+        last, latest = use.last_applied, use.last_deposit
+        if last is None or latest is None or use.failed_link:
+            return ""
+        wait = ENOUGH_STEPS * max((last.backwards + 1) / use.updates, 1)
+        if latest.backwards - last.backwards >= wait:  # after the last step, that is an evaluation
+            return "updater" if use.updates < ENOUGH_STEPS or self.steps > last.steps + 1 else ""
+        if use.is_frozen:
+            return "requires-grad" if self.backwards - last.backwards > wait else ""
+        return "gradient" if use.empty_steps and self.backwards - use.updated_at >= wait else ""
 
     def is_left_waiting(self, use: LeafUse) -> bool:
         """Whether its optimizer has let several of its gradients pass without a step."""

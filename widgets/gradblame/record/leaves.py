@@ -184,7 +184,7 @@ class Leaves:
 
     def _note_sum(self, leaf: Leaf, other: torch.Tensor, op: str) -> bool:
         use, logs = leaf.use, self._logs
-        if use.is_trained or use.other_writes or use.computed_updates >= ENOUGH_STEPS:
+        if use.is_trained or use.is_written_by_hand or use.computed_updates >= ENOUGH_STEPS:
             return False
         is_update = leaf in map(self.known.get, logs.owners_of(other))
         if is_update and leaf.summed_at != self.use.backwards:
@@ -290,7 +290,8 @@ class Leaves:
         if leaf is None:
             return
         use, keys, leaf.version = leaf.use, (leaf.key,), None
-        is_by_hand = leaf.grad_was_read and not use.in_optimizer
+        may_add_gradient = sources or not op_table.scales(place.call)
+        is_by_hand = leaf.grad_was_read and not use.in_optimizer and may_add_gradient
         if is_by_hand and leaf.filled_at is not None:
             leaf.grad_was_read = False
             self._logs.emit(Stepped(id(place), self._logs.places.site(place), keys, counts=False))
