@@ -54,6 +54,7 @@ CATCHERS = {
     "hooks/faults.py:contain",
     "hooks/install.py:_after_step",
     "hooks/install.py:_before_step",
+    "hooks/install.py:_hearing_flags.<locals>.__setattr__",
     "hooks/mode.py:Mode.__torch_function__",
     "hooks/patching.py:replace.<locals>.inherited",
     "hooks/threads.py:start.<locals>.reporting_run",

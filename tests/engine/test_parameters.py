@@ -1,5 +1,8 @@
 """The record of each parameter, and the table that ends a report."""
 
+import pickle
+import re
+
 import pytest
 import torch
 
@@ -228,3 +231,65 @@ for _ in range(4):
         ("a(x).round()", ("a.weight", "a.bias")),
         ("b(x).softmax(0)", ("b.weight", "b.bias")),
     ]
+
+
+STOPPING = """\
+net = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1)); first, last = net
+opt = torch.optim.SGD(net.parameters(), lr=0.1)
+for step in range(12):
+    if step == 4: {change}
+    opt.zero_grad(); last(first(torch.ones(2))).sum().backward(); opt.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "row"),
+    [
+        ("first.requires_grad_(False)", r"frozen  cell \d+:4"),
+        ("first = torch.clone", "no gradient  cause unknown"),
+        ("opt = torch.optim.SGD(last.parameters(), lr=0.1)", "no update  cause unknown"),
+    ],
+)
+def test_a_layer_that_stops_later_gets_a_row_and_no_warning(change, row):
+    diagnosis = run(STOPPING.format(change=change)).diagnosis
+    assert diagnosis.findings == diagnosis.warnings == ()
+    summary, shown = diagnosis_text(diagnosis).split("\n")[-2:]
+    assert summary == "Parameters: 4 of 4 learned, and 2 of them then stopped."
+    assert re.fullmatch(f"  net.0  2 tensors  stopped after step 4: {row}", shown)
+
+
+def test_gradients_after_the_last_step_are_no_stop():
+    text = loop() + "for _ in range(5):\n    net.zero_grad(); net(x).sum().backward()"
+    assert diagnosis_text(run(text).diagnosis).endswith("Parameters: 4 of 4 learned.")
+
+
+def test_the_weights_of_an_outdated_optimizer_share_one_explained_row():
+    text = loop(start="old = list(copy.deepcopy(net).parameters())", held="old")
+    diagnosis = run(text.replace("for _", "del old\nfor _")).diagnosis
+    row = r"\(no name\) +4 tensors  has no path to a loss +untrained-parameter, cell \d+:6\n"
+    assert re.search(row, diagnosis_text(diagnosis) + "\n")
+
+
+class Counting(torch.nn.Linear):
+    def forward(self, x):
+        self.requires_grad, self.last = True, super().forward(x)
+        return self.last * hasattr(self, "requires_grad")
+
+
+def test_the_hook_on_assignments_leaves_modules_as_they_are():
+    def behaviour():
+        plain, flagged = torch.nn.Identity(), Counting(1, 1).requires_grad_(False)
+        flagged.load_state_dict({"weight": torch.ones(1, 1), "bias": torch.ones(1)})
+        result = torch.compile(flagged, backend="eager", fullgraph=True)(torch.ones(1))
+        copied = pickle.loads(pickle.dumps(flagged))
+        return hasattr(plain, "requires_grad"), dir(plain), copied.requires_grad, result.item()
+
+    original, session = torch.nn.Module.__setattr__, Session(deep=True)
+    session.start()
+    try:
+        watched = behaviour()
+    finally:
+        session.stop()
+    assert torch.nn.Module.__setattr__ is original
+    assert watched == behaviour()
+    assert session.diagnosis().own_fault == ""

@@ -37,7 +37,7 @@ def assemble(
     # A marked copy of a healthy graph stands in for it.
     drawn = {graph.backwards[-1] for graph in graphs.values() if graph.backwards}
     shown = [*graphs.values(), *(g for g in healthy if drawn.isdisjoint(g.backwards[-1:]))]
-    sites = (*_sites(faults + warnings, shown), *(one.made for one in parameters))
+    sites = (*_sites(faults + warnings, shown), *(one.blame or one.made for one in parameters))
     files = {place.file for site in sites if site for place in (site, *site.callers)}
     sources = tuple(Source(file, text_of(file)) for file in sorted(files) if text_of(file))
     return Diagnosis(

@@ -24,24 +24,26 @@ def parameter_records(
         for name in finding.tensors
     }
     raised = next((finding for finding in reported if finding.error), None)
+    outdated = {one.saved: one for one in reported if one.saved and one.has_cause("replaced")}
     makers = {(use.name, use.made) for use in uses.values()}
     records: dict[object, ParameterRecord] = {}
     for key, use in sorted(uses.items(), reverse=True):
         if not use.is_meant_to_learn:
             continue
-        name, failed = use.name if use.tensor else "", use.failed_link
+        failed, stopped = use.failed_link, uses.stopped_link(use)
         if raised and failed == "non-zero" and use.updates < ENOUGH_STEPS:
             failed = ""  # a first gradient is often zero, as from an RNN's first state
         was_stopped = failed == "gradient" and use.in_failed_call and uses.steps > 0
-        finding = explanations.get((name, failed), raised if was_stopped else None)
-        blame = finding and finding.blame
-        if (
-            finding and finding.tensors and (finding.tensors[0], blame) in makers
-        ):  # each has a maker of its own
-            blame = use.made
+        finding = explanations.get((use.name, failed or stopped), raised if was_stopped else None)
+        blame = finding.blame if finding else use.frozen_by if stopped == "requires-grad" else None
+        if finding and finding.tensors and (finding.tensors[0], blame) in makers:
+            blame = use.made  # in a group, each has its own
+        if failed == "loss" and not finding and use.optimizer in outdated:
+            finding, blame = outdated[use.optimizer], use.optimizer
+        name, last = use.tensor.name if use.tensor else "", use.last_applied if stopped else None
         # A program that copies its network at each step gets one record for all the copies.
-        is_copy = failed == "updater" and name and not use.in_optimizer
-        records[(name, use.made) if is_copy else key] = ParameterRecord(
+        is_copy = failed == "updater" and use.tensor and not use.in_optimizer
+        records[(use.name, use.made) if is_copy else key] = ParameterRecord(
             name,
             failed,
             use.has_moved,
@@ -50,6 +52,8 @@ def parameter_records(
             _without_callers(use.made),
             finding.kind if finding else "",
             _without_callers(blame),
+            stopped,
+            1 + (last.steps if use.is_stepped else last.backwards) if last else 0,
         )
     return tuple(records.values())
 

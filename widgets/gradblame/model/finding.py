@@ -68,9 +68,7 @@ Cause = Literal[
     "dies",
     "cancels",
     "dropped",
-    "unused",
     "cleared",
-    "not-stepped",
     "no-backward",
     "zero-rate",
     "too-small",
@@ -79,7 +77,7 @@ Cause = Literal[
     "not-asked",
     "stalled",
     "remade",
-    "rate-ended",
+    "stopped",
     "computed",
     "stored",
 ]

@@ -17,8 +17,9 @@ _OUTCOMES: dict[ChainLink, str] = {
     "finite": "gradient is not finite",
     "kept": "gradient is cleared before the update",
     "updater": "gets a gradient, but nothing updates it",
-    "moves": "updated, but its values never change",
+    "moves": "updated, but its values stay the same",
 }
+_STOPS = {"requires-grad": "frozen", "gradient": "no gradient", "updater": "no update"}
 
 
 class ModuleRow(NamedTuple):
@@ -29,9 +30,15 @@ class ModuleRow(NamedTuple):
     first: ParameterRecord
 
     @property
+    def has_failed(self) -> bool:
+        return bool(self.first.failed or self.first.stopped)
+
+    @property
     def outcome(self) -> str:
         if self.first.failed:
             return _OUTCOMES.get(self.first.failed, f"fails at {self.first.failed}")
+        if stop := self.first.stopped:
+            return f"stopped after step {self.first.last_step:,}: {_STOPS.get(stop, stop)}"
         return "learned" if self.first.moved else "updated"
 
     @property
@@ -40,7 +47,8 @@ class ModuleRow(NamedTuple):
         first = self.first
         if first.kind:
             return f"{first.kind}, {first.blame}" if first.blame else first.kind
-        return "" if first.failed in ("", "requires-grad") else "cause unknown"
+        is_plain = (first.failed or first.stopped) in ("", "requires-grad")
+        return str(first.blame or "") if is_plain else "cause unknown"
 
 
 def parameter_summary(diagnosis: Diagnosis) -> str:
@@ -52,7 +60,9 @@ def parameter_summary(diagnosis: Diagnosis) -> str:
         return f"Parameters: no update was seen for {count(len(records), 'tensor')}."
     passed = [one for one in records if not one.failed]
     verb = "learned" if all(one.moved for one in passed) else "updated"
-    return f"Parameters: {len(passed):,} of {len(records):,} {verb}."
+    stops = sum(bool(one.stopped) for one in passed)
+    later = f", and {stops:,} of them then stopped" if stops else ""
+    return f"Parameters: {len(passed):,} of {len(records):,} {verb}{later}."
 
 
 def module_rows(diagnosis: Diagnosis) -> list[ModuleRow]:
@@ -61,7 +71,8 @@ def module_rows(diagnosis: Diagnosis) -> list[ModuleRow]:
         return []
     groups: dict[object, list[ParameterRecord]] = {}
     for one in diagnosis.parameters:
-        fate = one.failed, one.moved and not one.failed, one.kind, str(one.blame)
+        line = one.kind if one.blame == one.made else (one.kind, one.blame)
+        fate = one.failed, one.moved and not one.failed, one.stopped, one.last_step, line
         groups.setdefault(fate, []).append(one)
     every, rows = {one.name for one in diagnosis.parameters}, []
     for group in groups.values():
@@ -81,4 +92,4 @@ def _has_trained(diagnosis: Diagnosis) -> bool:
 
 
 def _rank(row: ModuleRow) -> tuple[bool, bool, bool]:
-    return not row.first.failed, not row.first.kind, row.first.failed == "requires-grad"
+    return not row.has_failed, not row.first.kind, row.first.failed == "requires-grad"

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import Literal
 
 import torch
 from torch.optim import Optimizer
 
-from gradblame.hooks import private
+from gradblame.hooks import op_table, private
 from gradblame.hooks.frames import running_frames
 from gradblame.hooks.names import Names
 from gradblame.hooks.places import Place
 from gradblame.hooks.tensor_map import TensorMap, tensors_in
-from gradblame.kinds.idle_parameter.event import (
-    GradientStops,
-    RateIsZero,
-    ResultDropped,
-    StepWithoutEffect,
-)
-from gradblame.kinds.idle_parameter.false_flags import FalseFlags
+from gradblame.kinds.idle_parameter.event import GradientStops, ResultDropped, StepWithoutEffect
 from gradblame.kinds.idle_parameter.zero_trace import DeadEnd, ZeroTrace
+from gradblame.kinds.untrained_parameter.ownership import Holdings
+from gradblame.model.events import LeavesChanged
 from gradblame.record.backward_call import BackwardCall
 from gradblame.record.collector import Collector, OpCall, OpHandler
 from gradblame.record.copies import can_read
@@ -27,7 +24,6 @@ from gradblame.record.gradient_use import ENOUGH_STEPS, LeafUse
 from gradblame.record.graph_builder import display_name
 from gradblame.record.leaves import Leaves
 from gradblame.record.logs import Logs
-from gradblame.record.op_log import Origin
 from gradblame.record.saved import is_leaf
 
 _MOST_TRACES = 4
@@ -45,22 +41,35 @@ class IdleParameterCollector(Collector):
         self._from_unreached: TensorMap[frozenset[int]] = logs.new_tensor_map()
         """The leaves that had no gradient at their last step, and what is computed from them."""
         self._last_uses: dict[int, Place] = {}
-        self._highest_rates: TensorMap[float] = logs.new_tensor_map()
-        self._flags, self._has_new_optimizer = FalseFlags(logs, leaves), True
+        self._frozen: dict[int, tuple[Literal["frozen", "flagged"], Place]] = {}
+        """By leaf: the line that froze it after an update, or that failed to unfreeze it."""
 
-    def after_param_group(self, optimizer: Optimizer, made: Origin) -> None:
-        self._has_new_optimizer = True
+    def before_false_flag(self, module: torch.nn.Module) -> None:
+        # `module.parameters()` can be the user's code, and raises before `Module.__init__`.
+        held = Holdings().of(module).values() if self._logs.phase.deep else ()
+        parameters = [one.tensor for one in held if one.is_registered]
+        if parameters and not any(one.requires_grad for one in parameters):
+            for key in map(self._leaves.key_of, parameters):
+                self._frozen[key] = "flagged", self._logs.places.here("assignment")
+            self._leaves.name_all(always=True)
+
+    def _note_freezing(self, call: OpCall) -> None:
+        if (leaf := self._leaves.known.by_id.get(id(call.tensors[0]))) is None:
+            return
+        if call.tensors[0].requires_grad:
+            self._frozen.pop(leaf.key, None)
+        elif leaf.updates:
+            self._frozen.setdefault(leaf.key, ("frozen", call.place))
 
     def before_report(self) -> None:
-        self._flags.look()
+        for key in self._frozen.keys() & self._leaves.use.keys():
+            change, place = self._frozen[key]
+            self._logs.emit(LeavesChanged(change, (key,), self._logs.places.site(place)))
+        self._frozen.clear()
 
     def inspect_graph(self, call: BackwardCall) -> None:
         if not self._logs.phase.deep:
             return
-        if self._has_new_optimizer:
-            self._has_new_optimizer = False
-            self._flags.find_frozen_modules()
-        self._flags.look()
         for loss in tensors_in(call.request.outputs) if call.request.inputs else ():
             left_out = self._from_unreached.get(loss) or ()
             self._last_uses.update(dict.fromkeys(left_out, call.origin.place))
@@ -103,6 +112,8 @@ class IdleParameterCollector(Collector):
             self._logs.emit(GradientStops(tuple(stopped), site, op, cancels, sequence, snapshot))
 
     def op_handler(self, name: str, made_nodes: bool, writes: bool) -> OpHandler | None:
+        if name in op_table.SET_REQUIRES_GRAD:
+            return self._note_freezing
         return self._follow if made_nodes and self._from_unreached.by_id else None
 
     def _follow(self, call: OpCall) -> None:
@@ -116,13 +127,16 @@ class IdleParameterCollector(Collector):
     def before_deep_step(self, optimizer: Optimizer, parameters: list[torch.Tensor]) -> None:
         known = self._leaves.known.by_id
         for group in optimizer.param_groups:
-            if isinstance(rate := group.get("lr"), int | float) and rate == 0:
-                site = self._logs.places.site(self._logs.places.here("step"))
-                self._logs.emit(RateIsZero(tuple(map(self._leaves.key_of, group["params"])), site))
-            for parameter in group["params"]:
-                leaf = known.get(id(parameter))
-                if leaf and leaf.use.unmoved_steps and leaf.use.failed_link == "moves":
-                    self._note_unmoved(parameter, leaf.key, rate)
+            rate = group.get("lr")
+            is_zero = isinstance(rate, int | float) and rate == 0
+            stuck = [
+                one
+                for one in group["params"]
+                if (leaf := known.get(id(one)))
+                and (is_zero or (leaf.use.unmoved_steps and leaf.use.failed_link == "moves"))
+            ]
+            if stuck:
+                self._note_stuck(stuck, rate)
 
     def after_deep_step(self, parameters: list[torch.Tensor], place: Place) -> None:
         """Follow a leaf that has had no gradient from its first step to its second."""
@@ -146,18 +160,14 @@ class IdleParameterCollector(Collector):
         self._traces_of.clear()
         self._from_unreached.clear()
         self._last_uses.clear()
-        self._highest_rates.clear()
 
-    def _note_unmoved(self, parameter: torch.Tensor, key: int, given_rate: object) -> None:
-        """Describe its first step without an effect, and each one with a higher learning rate."""
-        highest, grad = self._highest_rates.get(parameter), parameter.grad
-        if grad is None or not (grad.numel() and can_read(grad)):
-            return
+    def _note_stuck(self, parameters: list[torch.Tensor], given_rate: object) -> None:
         rate = float(given_rate) if isinstance(given_rate, int | float | torch.Tensor) else None
-        if highest is None or (rate or 0) > highest:
-            self._highest_rates.set(parameter, rate or 0)
-            site = self._logs.places.site(self._logs.places.here("step"))
-            self._logs.emit(StepWithoutEffect(key, site, rate, float(grad.abs().max())))
+        grads = tensors_in(one.grad for one in parameters if rate != 0)
+        sizes = (float(grad.abs().max()) for grad in grads if grad.numel() and can_read(grad))
+        site = self._logs.places.site(self._logs.places.here("step"))
+        keys = tuple(map(self._leaves.key_of, parameters))
+        self._logs.emit(StepWithoutEffect(keys, site, rate, max(sizes, default=0)))
 
 
 def _has_waited(use: LeafUse) -> bool:

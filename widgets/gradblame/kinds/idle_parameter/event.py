@@ -28,25 +28,10 @@ class ResultDropped(Event, frozen=True):
     """It is a backward call, which was asked for other inputs only."""
 
 
-class FlagIgnored(Event, frozen=True):
-    """These leaves are frozen, although the program has set an attribute that says otherwise."""
-
-    leaves: tuple[int, ...]
-    attribute: str
-    """With its owner's name: `model.fc.requires_grad`."""
-
-
-class RateIsZero(Event, frozen=True):
-    """A step is about to run with a learning rate of 0 for these leaves."""
-
-    leaves: tuple[int, ...]
-    site: Site | None
-
-
 class StepWithoutEffect(Event, frozen=True):
-    """A step is about to update a leaf that no step has moved."""
+    """A step is about to run with a learning rate of 0, or on leaves that no step has moved."""
 
-    leaf: int
+    leaves: tuple[int, ...]
     site: Site | None
     rate: float | None
     largest_gradient: float

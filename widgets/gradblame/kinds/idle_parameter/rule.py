@@ -6,13 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gradblame.kinds.base_rule import Found, Rule, labels
-from gradblame.kinds.idle_parameter.event import (
-    FlagIgnored,
-    GradientStops,
-    RateIsZero,
-    ResultDropped,
-    StepWithoutEffect,
-)
+from gradblame.kinds.idle_parameter.event import GradientStops, ResultDropped, StepWithoutEffect
 from gradblame.kinds.marked_graphs import joined, marked
 from gradblame.kinds.naming import UPDATE_IN_PLACE, WATCH_DEEPLY, span_of
 from gradblame.kinds.spec import KindSpec
@@ -27,7 +21,8 @@ _FREEZE = "If it should not learn, freeze it with `requires_grad_(False)`."
 _NO_GRADIENT = "{} is in an optimizer, but never gets a gradient"
 _ZERO = "the gradient of {} is always zero"
 _NO_UPDATE = "{} gets a gradient, but nothing updates it"
-_UNMOVED = "{} gets a gradient, but its values never change"
+_MAKES = "makes the parameter"
+_UNFREEZE = "Call `requires_grad_(True)` on the parameters that should learn."
 
 # For each cause, the more telling ones first: the title, the guilty line's label, and what to do.
 _WORDS: dict[Cause, tuple[str, str, str]] = {
@@ -44,24 +39,24 @@ _WORDS: dict[Cause, tuple[str, str, str]] = {
     ),
     "attribute": (
         "{} is still frozen",
-        "makes the parameter",
-        "`{attribute} = True` only sets an attribute that PyTorch does not read. Call "
-        "`requires_grad_(True)` on the module, and check that an optimizer holds its parameters.",
+        "only sets an attribute that PyTorch does not read",
+        "Call `requires_grad_(True)` on the module, and check that an optimizer holds it.",
     ),
     "not-stored": (_NO_UPDATE, "computes a new tensor, and leaves it as it was", UPDATE_IN_PLACE),
     "not-updated": (
         _NO_UPDATE,
-        "makes the parameter",
-        "No parameter was updated in this run. If it should learn, give it to an optimizer and "
-        "call `step()`, or change it in place under `torch.no_grad()`.",
+        _MAKES,
+        "If it should learn, check that an optimizer holds it and steps. If that only starts "
+        f"later, as after a warm-up, watch a longer run. {_FREEZE}",
     ),
+    "stopped": ("{} is frozen after its first steps", "freezes it", _UNFREEZE),
     "remade": (
         "{} is made again after each update",
         "makes a new parameter each time",
         "No parameter got a second update. Make the model and its optimizer once, before the loop.",
     ),
     "stalled": (
-        "{} is updated, but has the same values at every backward call",
+        "{} is updated, but each backward call after the first finds the same values",
         "writes to it last",
         "Either this write changes nothing, as with a learning rate or a gradient of 0, or it "
         "puts the old values back.",
@@ -77,42 +72,22 @@ _WORDS: dict[Cause, tuple[str, str, str]] = {
         f"Clear the gradient before backward or after the step. {_FREEZE}",
     ),
     "zero-rate": (
-        _UNMOVED,
-        "steps it with a learning rate of 0",
-        "Check the learning rate of its group, and that a scheduler raises it.",
+        "{} is stepped with a learning rate of 0",
+        "has done so at each of the latest steps",
+        "Check the learning rate of its group. If a scheduler sets it, check how often that steps.",
     ),
-    "rate-ended": (
-        "{} has stopped learning",
-        "has stepped it with a learning rate of 0 at each of its latest steps",
-        "If that is too early, check what lowers the rate, and how often it is called.",
-    ),
-    "too-small": (_UNMOVED, "leaves its values as they were", ""),
-    "not-stepped": (
-        "{} gets a gradient, but its optimizer has not stepped",
-        "makes the parameter",
-        "Call this optimizer's `step()`. If that only starts later, as after a warm-up, watch a "
-        "longer run.",
-    ),
-    "left-out": (
-        "{} gets a gradient, but is in no optimizer",
-        "makes the tensor",
-        "Give it to the optimizer. If it should not learn, make it without `requires_grad`.",
-    ),
-    "frozen": (
-        "{} is frozen, and its optimizer holds nothing else",
-        "makes the parameter",
-        "Call `requires_grad_(True)` on the parameters that should learn.",
-    ),
+    "too-small": ("{} gets a gradient, but its values never change", "has no effect on it", ""),
+    "frozen": ("{} is frozen, and its optimizer holds nothing else", _MAKES, _UNFREEZE),
     "cancels": (
         _ZERO,
         "gives it a gradient that another use cancels",
         "The loss does not depend on it, as when it adds the same amount to both sides of a "
         f"difference. Check that the two sides are meant to share it. {_FREEZE}",
     ),
-    "unused": (_NO_GRADIENT, "makes the parameter", f"Use it in the forward pass. {_FREEZE}"),
+    "unused": (_NO_GRADIENT, _MAKES, f"Use it in the forward pass. {_FREEZE}"),
     "": (
         _ZERO,
-        "makes the parameter",
+        _MAKES,
         "Where the gradient becomes zero is unknown. Check the hooks on its way, and what "
         "the program does to `.grad` before the step.",
     ),
@@ -153,13 +128,6 @@ class _Reason(NamedTuple):
     site: Site | None
 
 
-class _Totals(NamedTuple):
-    """Facts about all leaves together."""
-
-    most_updates: int
-    has_parameters: bool
-
-
 class IdleParameterRule(Rule):
     """Reads the record of each leaf, and adds what the collector has found out."""
 
@@ -167,18 +135,14 @@ class IdleParameterRule(Rule):
         super().__init__(spec, use, note)
         self._stops: dict[int, GradientStops] = {}
         self._dropped: dict[int, _Reason] = {}
-        self._flags: dict[int, str] = {}
-        self._unmoved: dict[int, StepWithoutEffect] = {}
-        """The step with the highest learning rate."""
-        self._at_rate_zero: dict[int, tuple[int, int, Site | None]] = {}
-        """By leaf: the first and the last of its latest updates in a row, and their line."""
-        self._futile: dict[int, tuple[Stepped, int]] = {}
-        """By leaf: a step with only frozen leaves, or before any backward call, and its count."""
+        self._unmoved: dict[int, tuple[StepWithoutEffect, range]] = {}
+        """By leaf: its latest such updates in a row, and the one with the highest rate."""
+        self._futile: dict[int, Stepped] = {}
+        """By leaf: a step that had no gradient to apply, or only frozen leaves."""
 
     def on_step(self, event: Stepped) -> None:
-        if not (event.applied or (event.without_gradient and self._use.deposit_calls)):
-            for key in event.without_gradient or event.frozen:
-                self._futile[key] = event, self._futile.get(key, (event, 0))[1] + 1
+        if not event.applied:
+            self._futile.update(dict.fromkeys(event.without_gradient or event.frozen, event))
 
     def on_event(self, event: Event) -> tuple[()]:
         if isinstance(event, GradientStops):
@@ -187,25 +151,25 @@ class IdleParameterRule(Rule):
             cause: Cause = "not-asked" if event.is_backward else "dropped"
             self._dropped[event.leaf] = _Reason(cause, event.site)
             self._use[event.leaf].in_loss |= event.is_backward
-        elif isinstance(event, FlagIgnored):
-            for key in event.leaves:
-                self._flags[key], self._use[key].is_frozen = event.attribute, True
-        elif isinstance(event, RateIsZero):
+        elif isinstance(event, StepWithoutEffect):
             for key in event.leaves:
                 now = self._use[key].updates
-                first, last, _ = self._at_rate_zero.get(key, (now, now, None))
-                self._at_rate_zero[key] = first if now - last < 2 else now, now, event.site
-        elif isinstance(event, StepWithoutEffect):
-            self._unmoved[event.leaf] = event
+                best, row = self._unmoved.get(key, (event, range(0)))
+                if not row or now > row.stop:
+                    best, row = event, range(now, now)
+                best = max(best, event, key=lambda step: step.rate or 0)
+                self._unmoved[key] = best, range(row.start, now + 1)
         return ()
 
     def conclusions(self) -> Iterator[Found]:
         uses = sorted(self._use.items(), reverse=True)
-        totals = _Totals(
-            max((use.updates or use.other_writes or use.changes for _, use in uses), default=0),
-            any(use.is_parameter for _, use in uses),
-        )
-        reasons = {key: reason for key, use in uses if (reason := self._reason(key, use, totals))}
+        most_updates = max((u.updates or u.other_writes or u.changes for _, u in uses), default=0)
+        has_network = any(use.is_parameter for _, use in uses)
+        reasons = {
+            key: reason
+            for key, use in uses
+            if (reason := self._reason(key, use, most_updates, has_network))
+        }
         names = [self._use[key].name for key in reasons]
         others = {use.name for _, use in uses}.difference(names) if names else ()
         groups: dict[tuple[Cause, object], list[int]] = {}
@@ -220,18 +184,23 @@ class IdleParameterRule(Rule):
         ):
             yield self._found(reasons[keys[0]], keys)
 
-    def _reason(self, key: int, use: LeafUse, totals: _Totals) -> _Reason | None:
+    def _reason(
+        self, key: int, use: LeafUse, most_updates: int, has_network: bool
+    ) -> _Reason | None:
         link, stop, uses = use.failed_link, self._stops.get(key), self._use
         at_stop = _Reason("cancels" if stop.cancels else "dies", stop.site) if stop else None
-        if link == "requires-grad" and key in self._flags:
-            return _Reason("attribute", use.made)
-        if link == "loss" and use.in_optimizer and not (uses.backwards or uses.steps):
-            return _Reason("no-backward", use.optimizer) if uses.period >= ENOUGH_STEPS else None
-        if (futile := self._futile.get(key)) and futile[1] >= ENOUGH_STEPS:
-            if link == "requires-grad":
-                return _Reason("frozen", use.made)
-            if link == "loss" and not self._use.deposit_calls:
-                return _Reason("no-backward", futile[0].site)
+        stopped = uses.stopped_link(use)
+        if "requires-grad" in (link, stopped) and use.has_false_flag:
+            return _Reason("attribute", use.frozen_by)
+        # To freeze a layer is common, but not after one or two updates.
+        if stopped == "requires-grad" and min(use.updates, use.deposits) < ENOUGH_STEPS:
+            return _Reason("stopped", use.frozen_by) if use.frozen_by else None
+        futile = self._futile.get(key) if uses.steps >= ENOUGH_STEPS else None
+        if link == "requires-grad" and futile and not futile.without_gradient:
+            return _Reason("frozen", use.made)
+        is_only_cleared = not (uses.backwards or uses.steps) and uses.period >= ENOUGH_STEPS
+        if link == "loss" and not uses.deposit_calls and (futile or is_only_cleared):
+            return _Reason("no-backward", futile.site if futile else use.optimizer)
         if link == "loss" and use.empty_steps >= ENOUGH_STEPS:
             return self._dropped.get(key) or _Reason("unused", use.made)
         if link == "gradient" and use.empty_steps >= ENOUGH_STEPS:
@@ -242,42 +211,41 @@ class IdleParameterRule(Rule):
             return at_stop or _Reason("", use.made)
         if link == "kept" and use.lost_steps >= ENOUGH_STEPS:
             return _Reason("cleared", use.lost_at)
-        if link == "updater":
-            return self._why_not_updated(use, totals)
+        # Beside a network, a plain leaf is an input, to which an attack adds its gradient.
+        if link == "updater" and use.is_rebound and (use.is_parameter or not has_network):
+            return _Reason("not-stored", use.updated_by)
+        if link == "updater" or (stopped == "updater" and most_updates < ENOUGH_STEPS):
+            return _Reason("not-updated", use.made) if self._has_waited(use) else None
         if link == "moves" and use.stalls >= ENOUGH_STEPS:
             return _Reason("stalled", use.updated_by or use.made)
-        if link == "moves" and use.unmoved_steps >= ENOUGH_STEPS and key in self._unmoved:
-            step = self._unmoved[key]
+        step, row = self._unmoved.get(key, (None, range(0)))
+        lasts = use.unmoved_steps >= ENOUGH_STEPS if link == "moves" else len(row) > ENOUGH_STEPS
+        if step and lasts and use.updates in row:
             return _Reason("zero-rate" if step.rate == 0 else "too-small", step.site)
-        first, last, site = self._at_rate_zero.get(key, (0, 0, None))
-        if not link and use.has_moved and last == use.updates and last - first >= ENOUGH_STEPS:
-            return _Reason("rate-ended", site)
         is_remade = use.updates and uses.used_once[use.made, use.name] >= ENOUGH_STEPS
-        return _Reason("remade", use.made) if is_remade and totals.most_updates == 1 else None
+        return _Reason("remade", use.made) if is_remade and most_updates == 1 else None
 
-    def _why_not_updated(self, use: LeafUse, totals: _Totals) -> _Reason | None:
-        if self._use.is_left_waiting(use):
-            return _Reason("not-stepped", use.made)
-        # Beside a network, a plain leaf is an input, to which an attack adds its gradient.
-        if use.is_rebound and (use.is_parameter or not totals.has_parameters):
-            return _Reason("not-stored", use.updated_by)
-        if use.is_loose_number and self._use.steps >= ENOUGH_STEPS:
-            return _Reason("left-out", use.made)
+    def _has_waited(self, use: LeafUse) -> bool:
+        """Whether several gradients have come that were meant for it, and not for an input."""
+        if use.in_optimizer and not use.updates:
+            return self._use.is_left_waiting(use)
+        if use.is_loose_number:
+            return self._use.steps >= ENOUGH_STEPS
         # A saliency map reads only an input's gradient.
         serves_another = use.last_deposit and use.last_deposit.was_read and not use.is_inspected
-        is_waiting = use.is_parameter and use.rounds >= ENOUGH_STEPS and not serves_another
-        is_alone = not (self._use.steps or totals.most_updates)
-        return _Reason("not-updated", use.made) if is_waiting and is_alone else None
+        return use.is_parameter and use.rounds >= ENOUGH_STEPS and not serves_another
 
     def _found(self, reason: _Reason, keys: list[int]) -> Found:
         (cause, site), first = reason, self._use[keys[0]]
         title, label, advice = _WORDS[cause]
         stop = self._stops.get(keys[0]) if cause in ("dies", "cancels") else None
-        step = self._futile[keys[0]][0] if cause == "frozen" else first.first_empty_step
+        step = self._futile[keys[0]] if cause == "frozen" else first.first_empty_step
         if stop and cause == "dies":
             title, advice = (title, _why_zero(stop.op)) if first.updates else (_NO_GRADIENT, _NONE)
+        elif cause == "not-updated":
+            title += " any more" * first.ever_applied
         elif cause == "too-small":
-            advice = self._why_unmoved(keys)
+            advice = self._why_unmoved(keys[0])
         elif cause == "unused" and not any(use.has_had_signal for use in self._use.values()):
             advice = f"Either no loss uses it, or its path is cut. {WATCH_DEEPLY}"
         needed = step.site if step and not first.updates else None
@@ -289,22 +257,21 @@ class IdleParameterRule(Rule):
             needed,
             cause,
             labels(
-                ("related", first.made if site != first.made else None, "makes the parameter"),
+                ("related", first.made if site != first.made else None, _MAKES),
                 ("blame", site, label.format(op=stop and stop.op)),
-                ("related", first.optimizer if cause == "not-stepped" else None, "holds it"),
+                ("related", first.optimizer if cause == "not-updated" else None, "holds it"),
                 ("needed", needed, "steps it with no gradient"),
             ),
-            (advice.format(attribute=self._flags.get(keys[0])),),
+            (advice,),
             tuple(self._use[key].name for key in keys),
             count=max(first.updates, first.empty_steps, 1),
         )
         return Found(finding, self._graph(site, keys, stop))
 
-    def _why_unmoved(self, keys: list[int]) -> str:
-        steps, tensor = [self._unmoved[key] for key in keys], self._use[keys[0]].tensor
-        largest, rate = max(step.largest_gradient for step in steps), steps[0].rate
-        facts = f"At one of these steps its gradient was at most {largest:.2g}"
-        facts += "." if rate is None else f", and the learning rate was {rate:.2g}."
+    def _why_unmoved(self, key: int) -> str:
+        step, tensor = self._unmoved[key][0], self._use[key].tensor
+        facts = f"At one of these steps its gradient was at most {step.largest_gradient:.2g}"
+        facts += "." if step.rate is None else f", and the learning rate was {step.rate:.2g}."
         dtype = tensor.dtype if tensor else "its dtype"
         advice = (
             "Keep the parameters in float32, and use `torch.autocast` for speed."

@@ -87,7 +87,7 @@ class NanGradientRule(Rule):
                 ("needed", event.harmed_at, harm),
             ),
             tuple(notes),
-            event.tensors,
+            event.tensors or tuple(self._use[key].name for key in named),
             error=event.error,
         )
 

@@ -107,8 +107,7 @@ class UntrainedParameterCollector(Collector):
             if (peers := self._in_optimizers(holdings.of(module)))
         ]
         for tensor in tensors:
-            leaf, made = self._leaves.of(tensor), logs.maker_of(tensor)
-            is_newer = self._is_late(tensor)
+            leaf = self._leaves.of(tensor)
             facts: dict[str, Any] = {"snapshot": snapshot}
             if leaf.in_optimizer:
                 optimizer = self._optimizers.get(tensor) or UNKNOWN
@@ -124,7 +123,7 @@ class UntrainedParameterCollector(Collector):
                         "module": names.of_module(module),
                         "is_registered": held.is_registered,
                     }
-            logs.emit(ParameterWaits(leaf.key, logs.places.site(made.place), is_newer, **facts))
+            logs.emit(ParameterWaits(leaf.key, self._is_late(tensor), **facts))
 
     def _in_optimizers(self, held: dict[int, Held]) -> list[Held]:
         known = self._leaves.known.by_id

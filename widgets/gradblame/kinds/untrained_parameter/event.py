@@ -10,7 +10,6 @@ class ParameterWaits(Event, frozen=True):
     """A parameter has got two gradients and no update. A later update clears it of suspicion."""
 
     key: int
-    made: Site | None
     is_newer_than_optimizers: bool = False
     peers: tuple[int, ...] = ()
     """The parameters in an optimizer that belong to the same module."""

@@ -126,7 +126,7 @@ class UntrainedParameterRule(Rule):
     def conclusions(self) -> Iterator[Found]:
         groups: dict[_Verdict, list[_Waiting]] = {}
         for waiting in self._waiting.values():
-            if not waiting.use.other_writes and (verdict := self._verdict(waiting)):
+            if not waiting.use.is_written_by_hand and (verdict := self._verdict(waiting)):
                 groups.setdefault(verdict, []).append(waiting)
         for verdict, group in groups.items():
             yield self._found(verdict, group)
@@ -222,15 +222,13 @@ class UntrainedParameterRule(Rule):
 
     def _found(self, verdict: _Verdict, group: list[_Waiting]) -> Found:
         # The title and `tensors` begin with the parameter that the guilty span makes.
-        group.sort(key=lambda waiting: (waiting.backwards, span_of(waiting.facts.made)))
-        first, made = group[0], group[0].facts.made
+        group.sort(key=lambda one: (one.backwards, span_of(one.use.made), -one.facts.key))
+        first, made = group[0], group[0].use.made
         earliest = (one.facts.key for one in group if one.backwards == first.backwards)
         network = self._use.network(earliest, leading=first.facts.key)
         at_optimizer, advice = _WORDS[verdict.cause]
         snapshot = first.facts.snapshot
-        marks = {
-            w.facts.key: Mark(0, self._spec.name, "never updated", w.facts.made) for w in group
-        }
+        marks = {w.facts.key: Mark(0, self._spec.name, "never updated", w.use.made) for w in group}
         graph = marked(snapshot, marks) if snapshot else None
         entry = first_use(graph, {m.node for m in graph.marks if m.site == made}) if graph else None
         unknown = [] if made else ["The line that made it is unknown: it ran before the watch."]

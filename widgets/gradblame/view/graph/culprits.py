@@ -123,7 +123,7 @@ def _add_marks(subject: Subject, diagram: Diagram) -> None:
         for box, mark in affected.items()
         if subject.drawing.phase == "cut" and not subject.graph.nodes[mark.node].is_leaf
     ]
-    blame = span_of(subject.finding and subject.finding.blame)
+    blame = span_of(subject.finding.blame if subject.finding else None)
     own = {diagram.box_of[mark.node] for mark in subject.marks if span_of(mark.site) == blame}
     last_first = [box for box in affected if box in (ends or own or affected)][::-1]
     linked = sorted(last_first, key=lambda box: diagram.boxes[box].kind == "fold")[:FAULTS_OPENED]

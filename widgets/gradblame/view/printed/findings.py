@@ -78,7 +78,7 @@ def _all_clear(diagnosis: Diagnosis, ink: Ink) -> str:
 def _parameter_lines(diagnosis: Diagnosis, ink: Ink) -> Iterator[str]:
     """Yield the summary, and a row for each module that did not learn."""
     yield parameter_summary(diagnosis)
-    failed = [row for row in module_rows(diagnosis) if row.first.failed]
+    failed = [row for row in module_rows(diagnosis) if row.has_failed]
     rows = failed[:MOST_MODULES]
     cells = [(one_line(r.module), count(r.size, "tensor"), one_line(r.outcome)) for r in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]

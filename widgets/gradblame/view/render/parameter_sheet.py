@@ -60,6 +60,4 @@ def _row(
     )
     panel, node = next(explaining, None) or leaves.get(first.name) or (None, None)
     size, site = count(row.size, "tensor"), first.blame or first.made
-    return SheetRow(
-        row.module, size, row.outcome, row.reason, bool(first.failed), site, panel, node
-    )
+    return SheetRow(row.module, size, row.outcome, row.reason, row.has_failed, site, panel, node)
