@@ -293,3 +293,16 @@ def test_the_hook_on_assignments_leaves_modules_as_they_are():
     assert torch.nn.Module.__setattr__ is original
     assert watched == behaviour()
     assert session.diagnosis().own_fault == ""
+
+
+def test_an_ignored_warning_still_explains_its_row():
+    text = loop(hidden="first(x).sign()").replace("backward()", "backward()  # gradblame: ignore")
+    diagnosis = run(text).diagnosis
+    assert diagnosis.warnings == ()
+    assert [one.kind for one in diagnosis.parameters if one.failed] == ["idle-parameter"] * 2
+
+
+def test_a_gradient_that_dies_in_compiled_code_gets_the_command_that_shows_its_line():
+    start = "flat = torch.compile(lambda h: h.sign(), backend='aot_eager')"
+    (warning,) = run(loop(start=start, hidden="flat(first(x))")).diagnosis.warnings
+    assert "--eager" in warning.notes[-1]

@@ -46,6 +46,8 @@ class Diagnoser:
         self._specs = {spec.name: spec for spec in KINDS}
         self._rules = {spec.name: spec.rule(spec, self.use, self.note) for spec in KINDS}
         self._found: dict[FindingKey, Found] = {}
+        self._causes: list[Found] = []
+        """Those of the latest `findings()`, with the ignored ones, which still explain a row."""
         self._last_raised: FindingKey | None = None
         self._healthy_graphs: list[Graph] = []
         self._notes: dict[str, None] = {}
@@ -107,7 +109,7 @@ class Diagnoser:
                 key = key_of(found.finding)
                 merged[key] = _combined(merged[key], found) if key in merged else found
         every = [found.finding for found in merged.values() if not found.may_be_meant]
-        causes = (found for found in merged.values() if not self._is_symptom(found, every))
+        causes = self._causes = [f for f in merged.values() if not self._is_symptom(f, every)]
         shown = [f for f in causes if not is_ignored(f.finding, self._text_of, self._heeds_ignore)]
         reported = [found.finding for found in shown if not found.may_be_meant]
         kept = (f for f in shown if not self._rules[f[0].kind].is_redundant(f.finding, reported))
@@ -116,7 +118,7 @@ class Diagnoser:
     def diagnosis(self, found: Iterable[Found], text_of: Callable[[str], str]) -> Diagnosis:
         """Return a Diagnosis of these findings. `text_of` gives the source as it is to be shown."""
         found = list(found)
-        reported = [one.finding for one in found]
+        reported = [one.finding for one in (*found, *self._causes)]
         parameters = () if self._own_fault else parameter_records(self.use, reported)
         diagnosis = replace(
             assemble(found, self._healthy_graphs, parameters, text_of),

@@ -82,7 +82,12 @@ class DdpReductionCollector(Collector):
         named = _named_in(message, ddp)
         way, place = self._why_unused(ddp, named)
         blame, searches = self._logs.places.site(place), ddp.find_unused_parameters
-        return ReductionRefused(way, message, tuple(named), blame, raised_at, searches)
+        module = place.module() if place.module and way == "dropped" else None
+        own = set(map(id, module.parameters() if module is not None else ()))
+        names = sorted(
+            named, key=lambda name: id(named[name]) not in own
+        )  # the guilty line's first
+        return ReductionRefused(way, message, tuple(names), blame, raised_at, searches)
 
     def _why_unused(
         self, ddp: DistributedDataParallel, named: dict[str, nn.Parameter]

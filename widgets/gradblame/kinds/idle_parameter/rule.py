@@ -109,6 +109,7 @@ _WHY_ZERO = {
         "A softmax is constant if it runs over one score, or if one score is far above the "
         "others. Check its `dim`, and the shape and the size of its input."
     ),
+    ("torch.compile",): "Use `gradblame run --eager` to find the line inside the compiled code.",
     ("loss",): (
         "The loss is flat for these values. Check that its two arguments differ, and that the "
         "targets are not all ignored."
@@ -241,7 +242,9 @@ class IdleParameterRule(Rule):
         stop = self._stops.get(keys[0]) if cause in ("dies", "cancels") else None
         step = self._futile[keys[0]] if cause == "frozen" else first.first_empty_step
         if stop and cause == "dies":
-            title, advice = (title, _why_zero(stop.op)) if first.updates else (_NO_GRADIENT, _NONE)
+            title, advice = (title, _OTHER_ZERO) if first.updates else (_NO_GRADIENT, _NONE)
+            words = set(stop.op.lower().split("_"))
+            advice = next((why for ops, why in _WHY_ZERO.items() if words & set(ops)), advice)
         elif cause == "not-updated":
             title += " any more" * first.ever_applied
         elif cause == "too-small":
@@ -249,6 +252,7 @@ class IdleParameterRule(Rule):
         elif cause == "unused" and not any(use.has_had_signal for use in self._use.values()):
             advice = f"Either no loss uses it, or its path is cut. {WATCH_DEEPLY}"
         needed = step.site if step and not first.updates else None
+        steps = max(first.updates, first.empty_steps, 1)
         finding = Finding(
             self._spec.name,
             title.format(self._use.network(keys)),
@@ -264,7 +268,7 @@ class IdleParameterRule(Rule):
             ),
             (advice,),
             tuple(self._use[key].name for key in keys),
-            count=max(first.updates, first.empty_steps, 1),
+            count=len(self._unmoved[keys[0]][1]) if cause == "zero-rate" else steps,
         )
         return Found(finding, self._graph(site, keys, stop))
 
@@ -276,8 +280,7 @@ class IdleParameterRule(Rule):
         advice = (
             "Keep the parameters in float32, and use `torch.autocast` for speed."
             if dtype in ("bfloat16", "float16")
-            else "Raise the learning rate, or find what makes the gradient so small. A bias just "
-            "before a normalisation has no effect, and can be left out."
+            else "Raise the learning rate, or find what makes the gradient so small."
         )
         return f"{facts} An update that is too small for {dtype} is rounded away. {advice}"
 
@@ -297,8 +300,3 @@ class IdleParameterRule(Rule):
         sites = {key: self._use[key].made if is_maker else site for key in keys}
         marks = {key: Mark(0, self._spec.name, "does not learn", sites[key]) for key in keys}
         return marked(home or joined(snapshots[:1], leaves), marks)
-
-
-def _why_zero(op: str) -> str:
-    words = set(op.lower().split("_"))
-    return next((why for ops, why in _WHY_ZERO.items() if words.intersection(ops)), _OTHER_ZERO)

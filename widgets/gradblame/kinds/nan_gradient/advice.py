@@ -25,8 +25,8 @@ _SCALE_DOWN = (
     "in a wider dtype."
 )
 _WHOLE_ROWS = (
-    "Use a finite value in its place, such as `torch.finfo(dtype).min` for a mask, or keep the "
-    "rows that are masked completely out of the computation."
+    "Use a finite value in its place, such as `torch.finfo(dtype).min`, or keep the rows that "
+    "hold only -inf out of the computation."
 )
 _STATISTICS_STAY = (
     "Running statistics change in the forward pass, so skipping the step does not protect them. "

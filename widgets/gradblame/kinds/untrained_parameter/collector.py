@@ -127,7 +127,8 @@ class UntrainedParameterCollector(Collector):
 
     def _in_optimizers(self, held: dict[int, Held]) -> list[Held]:
         known = self._leaves.known.by_id
-        return [one for key, one in held.items() if key in known and known[key].in_optimizer]
+        trainable = (key for key, one in held.items() if one.tensor.requires_grad)
+        return [held[key] for key in trainable if key in known and known[key].in_optimizer]
 
     def _is_separate(self, held: Held, peers: list[Held]) -> bool:
         """Whether it belongs to a network that is only stored inside the trained one, as a target
