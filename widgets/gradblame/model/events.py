@@ -16,6 +16,10 @@ from gradblame.model.site import Site
 Evidence = TypeVar("Evidence")
 Clearing = Literal["zero_grad", "emptied", "replaced"]
 """`replaced`: other values may have taken the gradient's place."""
+Change = Literal[
+    "given to an optimizer", "written", "read", "inspected", "summed", "gone",
+    "frozen", "flagged", "dropped", "unasked",
+]  # fmt: skip
 
 REPEATED_WRITES = 2
 """A parameter into which the program writes other values this often is taken to be updated by
@@ -95,16 +99,7 @@ class GradientsCleared(Event, frozen=True):
 class LeavesChanged(Event, frozen=True):
     """Something else has happened to these leaves."""
 
-    change: Literal[
-        "given to an optimizer",
-        "written",
-        "read",
-        "inspected",
-        "summed",
-        "frozen",
-        "flagged",
-        "gone",
-    ]
+    change: Change
     """`read` comes for the first read of any `.grad` after a backward call. `inspected` comes for
     the first read of each leaf's `.grad` by the user's own code. `summed` comes when the program
     computes a leaf that nothing has updated, plus or minus a value from its gradient."""

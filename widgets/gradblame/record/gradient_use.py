@@ -67,6 +67,10 @@ class LeafUse:
     """`module.requires_grad = True`, or the like, has left it frozen."""
     in_loss: bool = False
     """A loss depends on it, but backward gave it nothing."""
+    last_used: Site | None = None
+    """If it gets no gradient: the last line that computed something from it."""
+    is_unasked: bool = False
+    """That line is a backward call, which was asked for other inputs only."""
     pending: dict[int, Deposit] = field(default_factory=dict)
     """Since it was last cleared: the first call for each `Deposit.loss`."""
     applied_by: set[int] = field(default_factory=set)
@@ -127,10 +131,6 @@ class LeafUse:
         return self.tensor.name or f"a {list(self.tensor.shape)} leaf"
 
     @property
-    def ever_applied(self) -> bool:
-        return self.updates > 0
-
-    @property
     def is_trained(self) -> bool:
         return self.in_optimizer or self.updates > 0
 
@@ -178,7 +178,7 @@ class LeafUse:
         if not (self.updates or self.deposits or self.is_rebound):
             if self.is_frozen or (self.tensor and not self.tensor.requires_grad):
                 return "requires-grad"
-            return "gradient" if self.in_loss or self.in_failed_call else "loss"
+            return "gradient" if self.in_loss or self.is_unasked or self.in_failed_call else "loss"
         if not self.updates:
             return "kept" if self.lost_steps else "updater"
         if self.zero_gradients and not self.has_had_signal:
@@ -189,18 +189,13 @@ class LeafUse:
     @property
     def never_gets_gradient(self) -> bool:
         """Whether an optimizer steps it although it has never had a gradient."""
-        is_reached = self.ever_applied or self.deposits or self.in_failed_call
+        is_reached = self.updates or self.deposits or self.in_failed_call
         return self.empty_steps > 0 and not is_reached
 
     @property
     def is_never_applied(self) -> bool:
         """Whether a parameter gets gradient again and again that nothing applies."""
-        return self.is_parameter and self.deposits > 1 and not self.ever_applied
-
-    @property
-    def is_never_used(self) -> bool:
-        """Whether a parameter gets gradient again and again that nothing applies or clears."""
-        return self.is_never_applied and not (self.in_optimizer or self.clearings)
+        return self.is_parameter and self.deposits > 1 and not self.updates
 
 
 class GradientUse(dict[int, LeafUse]):
@@ -327,6 +322,9 @@ class GradientUse(dict[int, LeafUse]):
             for use in uses:
                 use.is_frozen, use.frozen_by = True, event.site
                 use.has_false_flag = event.change == "flagged"
+        elif event.change in ("dropped", "unasked"):
+            for use in uses:
+                use.last_used, use.is_unasked = event.site, event.change == "unasked"
         elif event.change == "summed":
             self.update_lines.add(event.site)
             for use in uses:

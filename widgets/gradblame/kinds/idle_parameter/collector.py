@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Literal
 
 import torch
 from torch.optim import Optimizer
@@ -13,10 +12,10 @@ from gradblame.hooks.frames import running_frames
 from gradblame.hooks.names import Names
 from gradblame.hooks.places import Place
 from gradblame.hooks.tensor_map import TensorMap, tensors_in
-from gradblame.kinds.idle_parameter.event import GradientStops, ResultDropped, StepWithoutEffect
+from gradblame.kinds.idle_parameter.event import GradientStops, StepWithoutEffect
 from gradblame.kinds.idle_parameter.zero_trace import DeadEnd, ZeroTrace
 from gradblame.kinds.untrained_parameter.ownership import Holdings
-from gradblame.model.events import LeavesChanged
+from gradblame.model.events import Change, LeavesChanged
 from gradblame.record.backward_call import BackwardCall
 from gradblame.record.collector import Collector, OpCall, OpHandler
 from gradblame.record.copies import can_read
@@ -41,7 +40,7 @@ class IdleParameterCollector(Collector):
         self._from_unreached: TensorMap[frozenset[int]] = logs.new_tensor_map()
         """The leaves that had no gradient at their last step, and what is computed from them."""
         self._last_uses: dict[int, Place] = {}
-        self._frozen: dict[int, tuple[Literal["frozen", "flagged"], Place]] = {}
+        self._frozen: dict[int, tuple[Change, Place]] = {}
         """By leaf: the line that froze it after an update, or that failed to unfreeze it."""
 
     def before_false_flag(self, module: torch.nn.Module) -> None:
@@ -64,8 +63,11 @@ class IdleParameterCollector(Collector):
     def before_report(self) -> None:
         for key in self._frozen.keys() & self._leaves.use.keys():
             change, place = self._frozen[key]
-            self._logs.emit(LeavesChanged(change, (key,), self._logs.places.site(place)))
+            self._tell(change, key, place)
         self._frozen.clear()
+
+    def _tell(self, change: Change, key: int, place: Place) -> None:
+        self._logs.emit(LeavesChanged(change, (key,), self._logs.places.site(place)))
 
     def inspect_graph(self, call: BackwardCall) -> None:
         if not self._logs.phase.deep:
@@ -151,8 +153,7 @@ class IdleParameterCollector(Collector):
                 self._from_unreached.discard(parameter)
                 self._logs.op_handlers.clear()
                 if used := self._last_uses.pop(leaf.key, None):
-                    site = self._logs.places.site(used)
-                    self._logs.emit(ResultDropped(leaf.key, site, used.call == "backward"))
+                    self._tell("unasked" if used.call == "backward" else "dropped", leaf.key, used)
 
     def leave_deep(self) -> None:
         while self._traces:

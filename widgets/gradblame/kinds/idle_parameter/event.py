@@ -19,15 +19,6 @@ class GradientStops(Event, frozen=True):
     snapshot: Snapshot | None
 
 
-class ResultDropped(Event, frozen=True):
-    """This is the last line that computed something from a leaf which got no gradient."""
-
-    leaf: int
-    site: Site | None
-    is_backward: bool
-    """It is a backward call, which was asked for other inputs only."""
-
-
 class StepWithoutEffect(Event, frozen=True):
     """A step is about to run with a learning rate of 0, or on leaves that no step has moved."""
 

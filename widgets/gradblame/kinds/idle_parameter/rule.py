@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gradblame.kinds.base_rule import Found, Rule, labels
-from gradblame.kinds.idle_parameter.event import GradientStops, ResultDropped, StepWithoutEffect
+from gradblame.kinds.idle_parameter.event import GradientStops, StepWithoutEffect
 from gradblame.kinds.marked_graphs import joined, marked
 from gradblame.kinds.naming import UPDATE_IN_PLACE, WATCH_DEEPLY, span_of
 from gradblame.kinds.spec import KindSpec
@@ -135,7 +135,6 @@ class IdleParameterRule(Rule):
     def __init__(self, spec: KindSpec, use: GradientUse, note: Callable[[str], None]) -> None:
         super().__init__(spec, use, note)
         self._stops: dict[int, GradientStops] = {}
-        self._dropped: dict[int, _Reason] = {}
         self._unmoved: dict[int, tuple[StepWithoutEffect, range]] = {}
         """By leaf: its latest such updates in a row, and the one with the highest rate."""
         self._futile: dict[int, Stepped] = {}
@@ -148,10 +147,6 @@ class IdleParameterRule(Rule):
     def on_event(self, event: Event) -> tuple[()]:
         if isinstance(event, GradientStops):
             self._stops.update(dict.fromkeys(event.leaves, event))
-        elif isinstance(event, ResultDropped):
-            cause: Cause = "not-asked" if event.is_backward else "dropped"
-            self._dropped[event.leaf] = _Reason(cause, event.site)
-            self._use[event.leaf].in_loss |= event.is_backward
         elif isinstance(event, StepWithoutEffect):
             for key in event.leaves:
                 now = self._use[key].updates
@@ -203,11 +198,10 @@ class IdleParameterRule(Rule):
         if link == "loss" and not uses.deposit_calls and (futile or is_only_cleared):
             return _Reason("no-backward", futile.site if futile else use.optimizer)
         if link == "loss" and use.empty_steps >= ENOUGH_STEPS:
-            return self._dropped.get(key) or _Reason("unused", use.made)
+            return _Reason("dropped" if use.last_used else "unused", use.last_used or use.made)
         if link == "gradient" and use.empty_steps >= ENOUGH_STEPS:
             # Otherwise it lies behind a cut, which is a finding or is meant.
-            dropped = self._dropped.get(key)
-            return dropped if dropped and dropped.cause == "not-asked" else at_stop
+            return _Reason("not-asked", use.last_used) if use.is_unasked else at_stop
         if link == "non-zero" and min(use.zero_gradients, use.updates) >= ENOUGH_STEPS:
             return at_stop or _Reason("", use.made)
         if link == "kept" and use.lost_steps >= ENOUGH_STEPS:
@@ -246,7 +240,7 @@ class IdleParameterRule(Rule):
             words = set(stop.op.lower().split("_"))
             advice = next((why for ops, why in _WHY_ZERO.items() if words & set(ops)), advice)
         elif cause == "not-updated":
-            title += " any more" * first.ever_applied
+            title += " any more" if first.updates else ""
         elif cause == "too-small":
             advice = self._why_unmoved(keys[0])
         elif cause == "unused" and not any(use.has_had_signal for use in self._use.values()):

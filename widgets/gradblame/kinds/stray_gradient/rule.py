@@ -179,7 +179,8 @@ class StrayGradientRule(Rule):
         by_line: dict[Site | None, _Suspect] = {}
         for key, use in self._use.items():
             first, last = next(iter(use.pending.values()), None), use.last_deposit
-            if use.is_never_used and first and last and first.period < last.period:
+            is_unused = use.is_never_applied and not (use.in_optimizer or use.clearings)
+            if is_unused and first and last and first.period < last.period:
                 fresh = _Suspect(Stepped(0, None, ()), (first,), first.backwards + 2)
                 suspect = by_line.setdefault(first.site, fresh)
                 suspect.leaves[key] = None

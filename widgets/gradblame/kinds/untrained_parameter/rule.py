@@ -153,7 +153,7 @@ class UntrainedParameterRule(Rule):
         """Count the steps before which a line has made its parameter again."""
         late, self._late = self._late, {}
         dropped = (self._use[key] for key in step.without_gradient)
-        by_shape = {use.tensor.shape: use for use in dropped if use.tensor and use.ever_applied}
+        by_shape = {use.tensor.shape: use for use in dropped if use.tensor and use.updates}
         for made, event in late.items():
             replaced = by_shape.get(event.shape)
             if event.is_remade_layer or replaced:
