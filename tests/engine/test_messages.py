@@ -127,7 +127,7 @@ def test_a_nan_loss_with_a_finite_gradient_gets_a_note():
         ("torch.where(x > 1, (x - 1).sqrt(), 0)", "Masking the result", "softmax"),
         ("torch.where(x > 1, (x - 1).log(), 0)", "Masking the result", "softmax"),
         ("(x * 200).softmax(0).log()", "Use `log_softmax`", "Masking"),
-        ("x.masked_fill(x > 0, -torch.inf).add(x).softmax(0)", "masked completely", "Masking"),
+        ("x.masked_fill(x > 0, -torch.inf).add(x).softmax(0)", "hold only -inf", "Masking"),
         ("x * torch.full((3,), torch.inf)", "Use a finite value", "mask"),
         ("(x * 40).exp()", "before any update", "learning rate"),
     ],

@@ -8,6 +8,9 @@ import torch
 
 from gradblame import Report
 from gradblame.session import Session
+from gradblame.view.graph.builder import build_diagram
+from gradblame.view.graph.culprits import CULPRIT
+from gradblame.view.graph.subject import subjects_of
 from gradblame.view.printed.findings import diagnosis_text
 from support.watched import run
 
@@ -306,3 +309,10 @@ def test_a_gradient_that_dies_in_compiled_code_gets_the_command_that_shows_its_l
     start = "flat = torch.compile(lambda h: h.sign(), backend='aot_eager')"
     (warning,) = run(loop(start=start, hidden="flat(first(x))")).diagnosis.warnings
     assert "--eager" in warning.notes[-1]
+
+
+def test_the_guilty_box_is_linked_only_to_what_its_span_makes():
+    diagnosis = run(loop(start="old = copy.deepcopy(net)", held="old.parameters()")).diagnosis
+    diagram = build_diagram(subjects_of(diagnosis)[0])
+    linked = [link.head for link in diagram.links.values() if link.tail == CULPRIT]
+    assert {diagram.boxes[box].rows[0].name for box in linked} == {"net.0.weight", "net.0.bias"}

@@ -125,8 +125,9 @@ def _add_marks(subject: Subject, diagram: Diagram) -> None:
     ]
     blame = span_of(subject.finding.blame if subject.finding else None)
     own = {diagram.box_of[mark.node] for mark in subject.marks if span_of(mark.site) == blame}
-    last_first = [box for box in affected if box in (ends or own or affected)][::-1]
-    linked = sorted(last_first, key=lambda box: diagram.boxes[box].kind == "fold")[:FAULTS_OPENED]
+    order = 1 if subject.drawing.phase == "forward" else -1  # the title names the first one made
+    faulty = [box for box in affected if box in (ends or own or affected)][::order]
+    linked = sorted(faulty, key=lambda box: diagram.boxes[box].kind == "fold")[:FAULTS_OPENED]
     for box in linked:
         if ends:
             _break(diagram, Link(box, CULPRIT, "broken", affected[box].label))
