@@ -315,4 +315,4 @@ def test_the_guilty_box_is_linked_only_to_what_its_span_makes():
     diagnosis = run(loop(start="old = copy.deepcopy(net)", held="old.parameters()")).diagnosis
     diagram = build_diagram(subjects_of(diagnosis)[0])
     linked = [link.head for link in diagram.links.values() if link.tail == CULPRIT]
-    assert {diagram.boxes[box].rows[0].name for box in linked} == {"net.0.weight", "net.0.bias"}
+    assert {diagram.boxes[box].rows[0].name for box in linked} == {"net.0.weight"}

@@ -101,7 +101,6 @@ class Reporter:
                 findings[0], remedy = explained
                 cell.findings = tuple(findings)
                 cell.take(remedy)
-                diagnosis = _without_old_parameters(diagnosis)
         return structs.replace(diagnosis, findings=tuple(findings))
 
     def cell_of(
@@ -115,13 +114,6 @@ class Reporter:
         program = self._history.program_of(run, findings, first, after)
         program = structs.replace(program, values=options.values)
         return ReportedCell(program, options.limits, self._live.state, findings)
-
-
-def _without_old_parameters(diagnosis: Diagnosis) -> Diagnosis:
-    """Leave out those that only an old optimizer holds. Nothing else has a name for them."""
-    kept = (one for one in diagnosis.parameters if one.kind or one.failed != "loss")
-    is_old = diagnosis.findings[0].cause == "replaced"
-    return structs.replace(diagnosis, parameters=tuple(kept)) if is_old else diagnosis
 
 
 def _with_hint(finding: Finding, hint: str) -> Finding:
