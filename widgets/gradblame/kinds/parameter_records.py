@@ -35,16 +35,16 @@ def parameter_records(
             failed = ""  # a first gradient is often zero, as from an RNN's first state
         was_stopped = failed == "gradient" and use.in_failed_call and uses.steps > 0
         finding = explanations.get((use.name, failed or stopped), raised if was_stopped else None)
-        blame = finding.blame if finding else use.frozen_by if stopped == "requires-grad" else None
+        last_step, stopped_by = uses.stop_of(use, stopped)
+        blame = finding.blame if finding else stopped_by
         if finding and finding.tensors and (finding.tensors[0], blame) in makers:
             blame = use.made  # in a group, each has its own
         if failed == "loss" and not finding and use.optimizer in outdated:
             finding, blame = outdated[use.optimizer], use.optimizer
-        name, last = use.tensor.name if use.tensor else "", use.last_applied if stopped else None
         # A program that copies its network at each step gets one record for all the copies.
         is_copy = failed == "updater" and use.tensor and not use.in_optimizer
         records[(use.name, use.made) if is_copy else key] = ParameterRecord(
-            name,
+            use.tensor.name if use.tensor else "",
             failed,
             use.has_moved,
             use.deposits,
@@ -53,7 +53,7 @@ def parameter_records(
             finding.kind if finding else "",
             _without_callers(blame),
             stopped,
-            1 + (last.steps if use.is_stepped else last.backwards) if last else 0,
+            last_step,
         )
     return tuple(records.values())
 

@@ -37,11 +37,12 @@ class ParameterRecord(Struct, frozen=True):
     kind: str = ""
     """That of the finding or warning which explains the failure, if one does."""
     blame: Site | None = None
-    """Its guilty line, or else the line that froze the parameter."""
+    """Its guilty line, or else the line that stopped the parameter."""
     stopped: _StoredLink = ""
     """If it was updated at first and then no more: the link that has failed since."""
     last_step: int = 0
-    """If so, the step of its last update. Without an optimizer, backward calls are counted."""
+    """If so, the step of its last update. Without an optimizer, backward calls are counted.
+    For `non-zero`, it is the first step at which its gradient was seen to be zero."""
 
 
 def largest_modules(names: Iterable[str], others: Iterable[str]) -> list[str]:

@@ -28,6 +28,7 @@ from gradblame.model.site import Site
 
 ENOUGH_STEPS = 3
 """What has happened at so many steps is no accident of the first ones."""
+_FEWEST_ZEROS = 10
 _MOST_DISCARDED = 64
 
 
@@ -67,6 +68,8 @@ class LeafUse:
     """`module.requires_grad = True`, or the like, has left it frozen."""
     in_loss: bool = False
     """A loss depends on it, but backward gave it nothing."""
+    late_cut: tuple[Site | None, int] = (None, 0)
+    """The latest cut of it that was new after an update, and the backward calls before that."""
     last_used: Site | None = None
     """If it gets no gradient: the last line that computed something from it."""
     is_unasked: bool = False
@@ -103,6 +106,12 @@ class LeafUse:
     zero_gradients: int = 0
     has_had_signal: bool = False
     """A gradient of it was seen not to be zero."""
+    zeros_in_a_row: int = 0
+    """After that: its latest gradients that were seen to be zero."""
+    zeros_since: int = 0
+    """The step of the first of them."""
+    longest_zeros: int = 0
+    """The longest such row that has ended."""
     is_spoilt: bool = False
     """A gradient that is not finite has got into it."""
     unmoved_steps: int = 0
@@ -143,6 +152,15 @@ class LeafUse:
     def has_progressed(self) -> bool:
         """Without an update, a single change may be only a late initialisation."""
         return self.changes >= (1 if self.updates else REPEATED_WRITES)
+
+    @property
+    def enough_zeros(self) -> int:
+        """A gradient that was often zero before has to stay zero for longer."""
+        return max(_FEWEST_ZEROS, ENOUGH_STEPS * self.longest_zeros)
+
+    @property
+    def has_faded(self) -> bool:
+        return self.zeros_in_a_row >= self.enough_zeros
 
     @property
     def is_written_by_hand(self) -> bool:
@@ -295,8 +313,14 @@ class GradientUse(dict[int, LeafUse]):
 
     def check(self, event: ValuesChecked) -> None:
         for use in map(self.__getitem__, event.leaves):
-            use.zero_gradients += event.result == "zero"
-            use.has_had_signal |= event.result == "not zero"
+            if event.result == "not zero":
+                use.longest_zeros = max(use.longest_zeros, use.zeros_in_a_row)
+                use.has_had_signal, use.zeros_in_a_row = True, 0
+            elif event.result == "zero" and use.has_had_signal:
+                use.zeros_since = use.zeros_since if use.zeros_in_a_row else self.steps
+                use.zeros_in_a_row += 1
+            elif event.result == "zero":
+                use.zero_gradients += 1
             use.unmoved_steps += event.result == "unmoved"
             use.has_moved |= event.result == "moved"
             use.changes += event.result == "progressed"
@@ -362,7 +386,22 @@ class GradientUse(dict[int, LeafUse]):
             return "updater" if use.updates < ENOUGH_STEPS or self.steps > last.steps + 1 else ""
         if use.is_frozen:
             return "requires-grad" if self.backwards - last.backwards > wait else ""
-        return "gradient" if use.empty_steps and self.backwards - use.updated_at >= wait else ""
+        if use.empty_steps and self.backwards - use.updated_at >= wait:
+            return "gradient"
+        return "non-zero" if use.has_faded else ""
+
+    def stop_of(self, use: LeafUse, link: ChainLink) -> tuple[int, Site | None]:
+        """Return the step at which a leaf stopped at this link, and the line if that is known."""
+        if link == "non-zero":
+            return use.zeros_since, None
+        if not (link and (last := use.last_applied)):
+            return 0, None
+        cut, since = use.late_cut
+        lines = {
+            "requires-grad": use.frozen_by,
+            "gradient": cut if since > last.backwards else None,
+        }
+        return 1 + (last.steps if use.is_stepped else last.backwards), lines.get(link)
 
     def is_left_waiting(self, use: LeafUse) -> bool:
         """Whether its optimizer has let several of its gradients pass without a step."""

@@ -1,7 +1,8 @@
 """Looks at each leaf until its gradient has once been other than zero, a step has once moved it,
 and a backward call has once found it changed.
 
-A healthy parameter gets past all three at its first steps, and costs nothing from then on.
+A healthy parameter gets past all three at its first steps, and from then on its gradient is
+only looked at now and then, since it can still become zero.
 """
 
 from __future__ import annotations
@@ -18,10 +19,11 @@ from gradblame.model.events import ValuesChecked
 from gradblame.record.backward_call import BackwardCall
 from gradblame.record.collector import Collector, OpCall, OpHandler
 from gradblame.record.copies import can_read, is_zero
-from gradblame.record.gradient_use import ENOUGH_STEPS
+from gradblame.record.gradient_use import ENOUGH_STEPS, LeafUse
 from gradblame.record.leaves import Leaf, Leaves
 from gradblame.record.logs import Logs
 
+_UPDATES_BETWEEN_LOOKS = 16
 _WIDTH = 4096
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
@@ -113,7 +115,7 @@ class LearningChecks(Collector):
         known = self._leaves.known.by_id
         for tensor in tensors:
             leaf = known.get(id(tensor))
-            if leaf is None or leaf.use.has_had_signal or leaf.use.in_optimizer != in_optimizer:
+            if leaf is None or leaf.use.in_optimizer != in_optimizer or not _is_due(leaf.use):
                 continue
             found = None if tensor.grad is None else is_zero(tensor.grad)
             if found is not None:
@@ -122,6 +124,14 @@ class LearningChecks(Collector):
             self._logs.emit(ValuesChecked("zero", tuple(zero)))
         if not_zero:
             self._logs.emit(ValuesChecked("not zero", tuple(not_zero)))
+
+
+def _is_due(use: LeafUse) -> bool:
+    if not use.has_had_signal:
+        return True
+    return bool(use.pending) and (
+        use.zeros_in_a_row > 0 or not use.updates % _UPDATES_BETWEEN_LOOKS
+    )
 
 
 def _differ(one: torch.Tensor, other: torch.Tensor) -> bool:

@@ -37,6 +37,8 @@ class ModuleRow(NamedTuple):
     def outcome(self) -> str:
         if self.first.failed:
             return _OUTCOMES.get(self.first.failed, f"fails at {self.first.failed}")
+        if self.first.stopped == "non-zero":
+            return f"gradient is zero from step {self.first.last_step:,} or earlier"
         if stop := self.first.stopped:
             return f"stopped after step {self.first.last_step:,}: {_STOPS.get(stop, stop)}"
         return "learned" if self.first.moved else "updated"
@@ -48,7 +50,7 @@ class ModuleRow(NamedTuple):
         if first.kind:
             return f"{first.kind}, {first.blame}" if first.blame else first.kind
         is_plain = (first.failed or first.stopped) in ("", "requires-grad")
-        return str(first.blame or "") if is_plain else "cause unknown"
+        return str(first.blame or "") if is_plain or first.blame else "cause unknown"
 
 
 def parameter_summary(diagnosis: Diagnosis) -> str:

@@ -78,6 +78,12 @@ class IdleParameterCollector(Collector):
         known, keys = self._leaves.known.by_id, set()
         for tensor in call.leaves:
             leaf = known.get(id(tensor))
+            if (
+                leaf
+                and leaf.use.zeros_in_a_row
+                and leaf.use.zeros_in_a_row + 1 == leaf.use.enough_zeros
+            ):
+                keys.add(leaf.key)
             if leaf is None or leaf.use.has_had_signal or not _has_waited(leaf.use):
                 continue
             if (traces := self._traces_of.get(tensor) or 0) < _MOST_TRACES:

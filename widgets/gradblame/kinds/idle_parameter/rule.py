@@ -115,9 +115,13 @@ _WHY_ZERO = {
         "targets are not all ignored."
     ),
 }
+_LATE = (
+    "At first it was not zero. If the loss is now at its minimum, this is harmless. If not, a "
+    "large update may be the cause, so try a lower learning rate."
+)
 _NONE = "Its `backward` returns None for that input. Return a gradient for it."
 _OTHER_ZERO = (
-    "Its derivative for that input is zero at every step. Check whether another operand is all "
+    "Its derivative for that input is zero. Check whether another operand is all "
     "zeros, or selects none of that input."
 )
 
@@ -134,7 +138,8 @@ class IdleParameterRule(Rule):
 
     def __init__(self, spec: KindSpec, use: GradientUse, note: Callable[[str], None]) -> None:
         super().__init__(spec, use, note)
-        self._stops: dict[int, GradientStops] = {}
+        self._stops: dict[tuple[int, int], GradientStops] = {}
+        """By leaf, and the step since which its gradient has been zero."""
         self._unmoved: dict[int, tuple[StepWithoutEffect, range]] = {}
         """By leaf: its latest such updates in a row, and the one with the highest rate."""
         self._futile: dict[int, Stepped] = {}
@@ -146,7 +151,7 @@ class IdleParameterRule(Rule):
 
     def on_event(self, event: Event) -> tuple[()]:
         if isinstance(event, GradientStops):
-            self._stops.update(dict.fromkeys(event.leaves, event))
+            self._stops.update({(key, self._use[key].zeros_since): event for key in event.leaves})
         elif isinstance(event, StepWithoutEffect):
             for key in event.leaves:
                 now = self._use[key].updates
@@ -183,7 +188,7 @@ class IdleParameterRule(Rule):
     def _reason(
         self, key: int, use: LeafUse, most_updates: int, has_network: bool
     ) -> _Reason | None:
-        link, stop, uses = use.failed_link, self._stops.get(key), self._use
+        link, stop, uses = use.failed_link, self._stops.get((key, use.zeros_since)), self._use
         at_stop = _Reason("cancels" if stop.cancels else "dies", stop.site) if stop else None
         stopped = uses.stopped_link(use)
         if "requires-grad" in (link, stopped) and use.has_false_flag:
@@ -202,7 +207,8 @@ class IdleParameterRule(Rule):
         if link == "gradient" and use.empty_steps >= ENOUGH_STEPS:
             # Otherwise it lies behind a cut, which is a finding or is meant.
             return _Reason("not-asked", use.last_used) if use.is_unasked else at_stop
-        if link == "non-zero" and min(use.zero_gradients, use.updates) >= ENOUGH_STEPS:
+        is_zero = link == "non-zero" and min(use.zero_gradients, use.updates) >= ENOUGH_STEPS
+        if is_zero or (stopped == "non-zero" and at_stop):
             return at_stop or _Reason("", use.made)
         if link == "kept" and use.lost_steps >= ENOUGH_STEPS:
             return _Reason("cleared", use.lost_at)
@@ -233,7 +239,7 @@ class IdleParameterRule(Rule):
     def _found(self, reason: _Reason, keys: list[int]) -> Found:
         (cause, site), first = reason, self._use[keys[0]]
         title, label, advice = _WORDS[cause]
-        stop = self._stops.get(keys[0]) if cause in ("dies", "cancels") else None
+        stop = self._stops[keys[0], first.zeros_since] if cause in ("dies", "cancels") else None
         step = self._futile[keys[0]] if cause == "frozen" else first.first_empty_step
         if stop and cause == "dies":
             title, advice = (title, _OTHER_ZERO) if first.updates else (_NO_GRADIENT, _NONE)
@@ -245,8 +251,10 @@ class IdleParameterRule(Rule):
             advice = self._why_unmoved(keys[0])
         elif cause == "unused" and not any(use.has_had_signal for use in self._use.values()):
             advice = f"Either no loss uses it, or its path is cut. {WATCH_DEEPLY}"
+        is_late = title == _ZERO and first.has_faded
+        title = "the gradient of {} has become zero" if is_late else title
         needed = step.site if step and not first.updates else None
-        steps = max(first.updates, first.empty_steps, 1)
+        steps = first.zeros_in_a_row if is_late else max(first.updates, first.empty_steps, 1)
         finding = Finding(
             self._spec.name,
             title.format(self._use.network(keys)),
@@ -260,7 +268,7 @@ class IdleParameterRule(Rule):
                 ("related", first.optimizer if cause == "not-updated" else None, "holds it"),
                 ("needed", needed, "steps it with no gradient"),
             ),
-            (advice,),
+            (_LATE, advice) if is_late else (advice,),
             tuple(self._use[key].name for key in keys),
             count=len(self._unmoved[keys[0]][1]) if cause == "zero-rate" else steps,
         )
