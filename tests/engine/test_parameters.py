@@ -250,6 +250,7 @@ for step in range(12):
     [
         ("first.requires_grad_(False)", r"frozen  cell \d+:4"),
         ("first = torch.clone", "no gradient  cause unknown"),
+        ("first = lambda x: net[0](x).detach()", r"no gradient  cell \d+:4"),
         ("opt = torch.optim.SGD(last.parameters(), lr=0.1)", "no update  cause unknown"),
     ],
 )
@@ -259,6 +260,34 @@ def test_a_layer_that_stops_later_gets_a_row_and_no_warning(change, row):
     summary, shown = diagnosis_text(diagnosis).split("\n")[-2:]
     assert summary == "Parameters: 4 of 4 learned, and 2 of them then stopped."
     assert re.fullmatch(f"  net.0  2 tensors  stopped after step 4: {row}", shown)
+
+
+def test_a_gradient_that_becomes_zero_has_its_row_and_its_op():
+    change = "first = lambda x: net[0](x).round()"
+    diagnosis = run(STOPPING.format(change=change).replace("range(12)", "range(30)")).diagnosis
+    (warning,) = diagnosis.warnings
+    assert warning.title == "the gradient of net.0 has become zero"
+    assert (warning.blame.line, warning.cause) == (4, "dies")
+    assert "gradient is zero from step 16 or earlier" in diagnosis_text(diagnosis)
+
+
+def test_a_cut_before_an_item_is_shown_too():
+    text = """\
+first, last = nn.Linear(2, 2), nn.Linear(2, 1)
+hidden = first(torch.ones(2)).detach()
+error = last(hidden).item()
+torch.tensor(error).backward()
+"""
+    (finding,) = run(text).findings
+    assert [label.site.line for label in finding.labels] == [2, 3, 4]
+
+
+def test_a_cut_in_compiled_code_is_one_finding_for_the_weight_and_the_bias():
+    compiled = "torch.compile(lambda x: last(first(x).detach()), backend='aot_eager')"
+    text = loop(start=f"whole = {compiled}").replace("last(first(x)).sum", "whole(x[None]).sum")
+    diagnosis = run(text).diagnosis
+    assert [one.tensors for one in diagnosis.findings] == [("net.0.weight", "net.0.bias")]
+    assert diagnosis.warnings == ()
 
 
 def test_gradients_after_the_last_step_are_no_stop():

@@ -169,7 +169,9 @@ class CutGraphCollector(Collector):
             for term in dead(past.terms, call.sequences)
         )
         is_leaf = bool(losses) and all(loss.is_leaf for loss in losses)
-        cuts = tuple(map(self._plain, crossings)) or self._stand_ins.behind(losses)
+        cuts = tuple(map(self._plain, crossings))
+        if not (cuts or past.leaves):
+            cuts = self._stand_ins.behind(call.leaves or losses)
         self._behind_loss = CutsBehindLoss(cuts, terms, is_leaf)
         self._derivative_order = self._order_without_graph(call)
         self._terms.saw_derivative |= self._derivative_order > 0
@@ -318,7 +320,8 @@ class CutGraphCollector(Collector):
         if place.in_function:
             # Autograd joins the outputs to the inputs afterwards. Whatever else forward uses gets
             # a gradient only if the Function's backward returns one.
-            if not isinstance(value, nn.Parameter):
+            has_weight = any(isinstance(one, nn.Parameter) for one in live)
+            if value is None or not (has_weight and _is_leaf(value)):
                 return past
             place, cause, value = self._logs.ops.function_place, "function", None
         crossing = self._points.cross(place, cause, value, past.leaves)
@@ -333,7 +336,7 @@ class CutGraphCollector(Collector):
     def _escape(self, call: OpCall, past: Provenance, live: list[Tensor]) -> None:
         if live:
             past = self._after_cut(call.place, _ESCAPES[call.name], past, live)
-        if crossings := tuple(c for c in past.crossings if c.direct and c.point.cause != "frozen"):
+        if crossings := tuple(c for c in past.crossings if c.point.cause != "frozen"):
             self._escapes.add(call.place, crossings)
 
     def _is_constant(self, value: Any) -> bool:

@@ -58,6 +58,7 @@ class CutGraphRule(Rule):
         self._terms: _Table = {}
         self._derivatives: _Table = {}
         self._leaf_losses: _Table = {}
+        self._constants: _Table = {}
         self._copied_in: Counter[int] = Counter()
         self._traced = False
 
@@ -70,7 +71,9 @@ class CutGraphRule(Rule):
             yield from self._cut_off_input(event, behind)
         elif behind and event.accumulates and not event.error:
             for cut in behind.cuts:
-                if cut.leaves:
+                if cut.cause == "constant":
+                    self._remember(self._constants, cut, event)
+                elif cut.leaves:
                     self._remember(self._cuts, cut, event)
                     if behind.loss_is_leaf and cut.cause != "frozen":
                         self._remember(self._leaf_losses, cut, event)
@@ -144,6 +147,8 @@ class CutGraphRule(Rule):
     def _note_in_loss(self, cut: Cut) -> None:
         for use in self._upstream(cut):
             use.in_loss = True
+            if use.updates and cut.is_last and _LAST.get(cut.cause, 0) <= _LAST["no_grad"]:
+                use.late_cut = cut.site, self._use.backwards
 
     def _likeliest(self, reaching: list[_Seen], use: LeafUse) -> _Seen:
         """Choose among cuts. One before another optimizer's loss, like a GAN's, is deliberate."""
@@ -258,7 +263,7 @@ class CutGraphRule(Rule):
                 ("related", seen.backward.site, f"does not reach {network}"),
                 ("needed", step, "steps it with no gradient"),
             ],
-            [] if keys[0] in seen.cut.leaves else [AFTER_ESTIMATOR],
+            [AFTER_ESTIMATOR] if keys[0] in seen.cut.cut_before - seen.cut.leaves else [],
             step,
             f"{INTENT}, or freeze the parameter with `requires_grad_(False)`.",
             [other.cut for other in self._on_the_way(keys[0], seen)],
@@ -316,6 +321,9 @@ class CutGraphRule(Rule):
             keys = step.without_gradient
             if step.applied or not unexplained.issuperset(keys):
                 continue
+            if constant := self._constant_before(uses[keys[0]]):
+                yield self._cut_off_parameters(constant, list(keys))
+                continue
             note = f"What cut it off is unknown. {WATCH_DEEPLY}"
             if self._traced:
                 note = (
@@ -337,6 +345,18 @@ class CutGraphRule(Rule):
                     after_backwards=uses[keys[0]].empty_since,
                 )
             )
+
+    def _constant_before(self, use: LeafUse) -> _Seen | None:
+        """Return a constant that was the whole loss before each of the leaf's steps."""
+        earlier = (
+            seen
+            for seen in self._constants.values()
+            if seen.backwards < use.empty_since and seen.count >= use.empty_steps
+            if not any(
+                self._use[key].is_trained for key in seen.backward.deposits if key in self._use
+            )
+        )
+        return max(earlier, key=lambda seen: seen.backwards, default=None)
 
     def _graph(self, cut: Cut, event: BackwardEnded, cut_off: Iterable[int]) -> Graph | None:
         loss = event.snapshot or self._use.snapshots.get(event.site)

@@ -33,10 +33,11 @@ class StandInLosses:
             elif type(result) is torch.Tensor:
                 self._origins.set(result, max(known, key=lambda origin: origin.time or 0))
 
-    def behind(self, losses: list[torch.Tensor]) -> tuple[Cut, ...]:
-        origins = (self._origins.get(loss) for loss in losses if not loss.requires_grad)
+    def behind(self, ends: list[torch.Tensor]) -> tuple[Cut, ...]:
+        """`ends` are the leaves of a loss's graph, or the loss itself if it has none."""
+        origins = list(filter(None, map(self._origins.get, ends)))
         site = self._logs.places.site
         return tuple(
             Cut("constant", display_name(at.call), site(at), None, frozenset(), time or 0, None)
-            for at, time in filter(None, origins)
+            for at, time in (origins if len(origins) == len(ends) else ())
         )

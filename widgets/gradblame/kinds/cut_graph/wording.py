@@ -70,9 +70,9 @@ _WORDS: dict[CutCause, tuple[str, str, str]] = {
     ),
     "constant": (
         "`{op}`",
-        "The loss is computed from this constant alone, and nothing of the model went into it.",
-        "Skip backward and the step when there is nothing to learn from, or compute the value from "
-        "the model's output, as `output.sum() * 0` does.",
+        "The loss is computed from this number, which has no path to the model.",
+        "Check why the loss has no term from the model's output. If there is nothing to learn from "
+        "a batch, skip backward and the step, or use `output.sum() * 0`.",
     ),
     "collective": (
         "`{op}`",
@@ -113,7 +113,7 @@ def operation(cut: Cut) -> str:
 
 
 def what_it_does(cut: Cut) -> str:
-    verb = "makes a constant, with no graph" if cut.cause == "constant" else "cuts the graph here"
+    verb = "makes a constant" if cut.cause == "constant" else "cuts the graph here"
     return f"{operation(cut)} {verb}"
 
 
