@@ -290,6 +290,11 @@ def test_a_cut_in_compiled_code_is_one_finding_for_the_weight_and_the_bias():
     assert diagnosis.warnings == ()
 
 
+def test_a_loop_that_goes_on_without_its_step_is_a_stop():
+    diagnosis = run(STOPPING.format(change="opt.step = lambda: None")).diagnosis
+    assert "net  4 tensors  stopped after step 4: no update" in diagnosis_text(diagnosis)
+
+
 def test_gradients_after_the_last_step_are_no_stop():
     text = loop() + "for _ in range(5):\n    net.zero_grad(); net(x).sum().backward()"
     assert diagnosis_text(run(text).diagnosis).endswith("Parameters: 4 of 4 learned.")

@@ -382,8 +382,9 @@ class GradientUse(dict[int, LeafUse]):
         if last is None or latest is None or use.failed_link:
             return ""
         wait = ENOUGH_STEPS * max((last.backwards + 1) / use.updates, 1)
-        if latest.backwards - last.backwards >= wait:  # after the last step, that is an evaluation
-            return "updater" if use.updates < ENOUGH_STEPS or self.steps > last.steps + 1 else ""
+        if latest.backwards - last.backwards >= wait:
+            is_evaluation = self.steps <= last.steps + 1 and latest.site not in use.trained_by
+            return "" if is_evaluation and use.updates >= ENOUGH_STEPS else "updater"
         if use.is_frozen:
             return "requires-grad" if self.backwards - last.backwards > wait else ""
         if use.empty_steps and self.backwards - use.updated_at >= wait:

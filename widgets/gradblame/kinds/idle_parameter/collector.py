@@ -27,6 +27,8 @@ from gradblame.record.saved import is_leaf
 
 _MOST_TRACES = 4
 """Of one leaf. A backward call for another optimizer can give it a gradient that is not zero."""
+_VANISHED = 1e-6
+"""A learning rate that has fallen to this share of its highest value counts as 0."""
 
 
 class IdleParameterCollector(Collector):
@@ -40,6 +42,8 @@ class IdleParameterCollector(Collector):
         self._from_unreached: TensorMap[frozenset[int]] = logs.new_tensor_map()
         """The leaves that had no gradient at their last step, and what is computed from them."""
         self._last_uses: dict[int, Place] = {}
+        self._highest_rates: TensorMap[float] = logs.new_tensor_map()
+        """By the first parameter of an optimizer's group."""
         self._frozen: dict[int, tuple[Change, Place]] = {}
         """By leaf: the line that froze it after an update, or that failed to unfreeze it."""
 
@@ -136,7 +140,7 @@ class IdleParameterCollector(Collector):
         known = self._leaves.known.by_id
         for group in optimizer.param_groups:
             rate = group.get("lr")
-            is_zero = isinstance(rate, int | float) and rate == 0
+            is_zero = isinstance(rate, int | float) and self._has_vanished(rate, group["params"])
             stuck = [
                 one
                 for one in group["params"]
@@ -145,6 +149,13 @@ class IdleParameterCollector(Collector):
             ]
             if stuck:
                 self._note_stuck(stuck, rate)
+
+    def _has_vanished(self, rate: float, parameters: list[torch.Tensor]) -> bool:
+        if not parameters:
+            return False
+        if rate > (highest := self._highest_rates.get(parameters[0]) or 0):
+            self._highest_rates.set(parameters[0], rate)
+        return 0 <= rate <= highest * _VANISHED
 
     def after_deep_step(self, parameters: list[torch.Tensor], place: Place) -> None:
         """Follow a leaf that has had no gradient from its first step to its second."""

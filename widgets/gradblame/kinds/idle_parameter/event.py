@@ -20,7 +20,7 @@ class GradientStops(Event, frozen=True):
 
 
 class StepWithoutEffect(Event, frozen=True):
-    """A step is about to run with a learning rate of 0, or on leaves that no step has moved."""
+    """A step is about to run with a learning rate of about 0, or on leaves that never moved."""
 
     leaves: tuple[int, ...]
     site: Site | None

@@ -220,9 +220,12 @@ class IdleParameterRule(Rule):
         if link == "moves" and use.stalls >= ENOUGH_STEPS:
             return _Reason("stalled", use.updated_by or use.made)
         step, row = self._unmoved.get(key, (None, range(0)))
-        lasts = use.unmoved_steps >= ENOUGH_STEPS if link == "moves" else len(row) > ENOUGH_STEPS
-        if step and lasts and use.updates in row:
-            return _Reason("zero-rate" if step.rate == 0 else "too-small", step.site)
+        if step and use.updates in row:
+            if link == "moves" and use.unmoved_steps >= ENOUGH_STEPS:
+                return _Reason("zero-rate" if step.rate == 0 else "too-small", step.site)
+            # A schedule can be meant to end near 0.
+            if link != "moves" and len(row) > max(ENOUGH_STEPS, use.updates / 100):
+                return _Reason("zero-rate", step.site)
         is_remade = use.updates and uses.used_once[use.made, use.name] >= ENOUGH_STEPS
         return _Reason("remade", use.made) if is_remade and most_updates == 1 else None
 
@@ -247,6 +250,8 @@ class IdleParameterRule(Rule):
             advice = next((why for ops, why in _WHY_ZERO.items() if words & set(ops)), advice)
         elif cause == "not-updated":
             title += " any more" if first.updates else ""
+        elif cause == "zero-rate" and (rate := self._unmoved[keys[0]][0].rate):
+            title = title.removesuffix("0") + f"{rate:.2g} or less"
         elif cause == "too-small":
             advice = self._why_unmoved(keys[0])
         elif cause == "unused" and not any(use.has_had_signal for use in self._use.values()):
