@@ -53,6 +53,15 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
+def descendants_of(process: psutil.Process) -> list[psutil.Process]:
+    """psutil reads a file for every process of the system. Linux can tell that there are none."""
+    with suppress(OSError):
+        threads = list(Path(f"/proc/{process.pid}/task").iterdir())
+        if not any((thread / "children").read_bytes() for thread in threads):
+            return []
+    return process.children(recursive=True)
+
+
 def kill_tree(process: psutil.Process) -> None:
     """Kill the process, its descendants, and the process group that it leads, if any.
 
@@ -60,7 +69,7 @@ def kill_tree(process: psutil.Process) -> None:
     """
     descendants = []
     with suppress(psutil.Error):
-        descendants = process.children(recursive=True)
+        descendants = descendants_of(process)
     for descendant in descendants:
         with suppress(psutil.Error):
             descendant.kill()
@@ -80,7 +89,7 @@ def exit_with_children() -> NoReturn:
 def memory_of(process: psutil.Process, with_children: bool) -> int:
     """Return the bytes in use. A child counts for what it does not share, which is slow to read."""
     total: int = process.memory_info().rss
-    for child in process.children(recursive=True) if with_children else ():
+    for child in descendants_of(process) if with_children else ():
         with suppress(psutil.Error, OSError):  # not every system can tell
             total += child.memory_full_info().uss
     return total

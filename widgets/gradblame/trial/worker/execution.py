@@ -39,7 +39,7 @@ from gradblame.trial.worker.error_text import (
     summary_of,
     traceback_of,
 )
-from gradblame.trial.worker.line_tracer import tracer
+from gradblame.trial.worker.line_tracer import tracer, untraced
 from gradblame.trial.worker.monitor import PERIOD, Monitor
 from gradblame.trial.worker.replay.sharing import Sharing
 from gradblame.trial.worker.sampling.sampler import Sampler
@@ -141,7 +141,8 @@ class _Run:
             tracer().pause()
         elif plan.role != "compiled":
             tracer().follow_forks()
-        self._sampler.start(made)
+        with untraced():
+            self._sampler.start(made)
         self._monitor.count_backward_calls = lambda: self._sampler.ledger.calls
         self._monitor.on_tick = self._end_if_only_a_child_trains
 
@@ -152,7 +153,7 @@ class _Run:
             return not plan.new_ignores or (code_file(program, file), line) not in plan.new_ignores
 
         values = program.values and plan.role == "edit"
-        with chdir(program.cwd):  # a session names files from where it starts
+        with untraced(), chdir(program.cwd):  # a session names files from where it starts
             session = Session(True, of_trial=True, values=values, heeds_ignore=heeds_ignore)
             session.start()
             session.draw_iteration(plan.drawn_iteration)

@@ -7,8 +7,8 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from types import CodeType, FrameType
 from typing import Any
@@ -193,6 +193,17 @@ class LineTracer:
 @cache
 def tracer() -> LineTracer:
     return LineTracer()
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """For a block that runs no code of the user's. `sys.settrace` would double its time."""
+    tracing = sys.gettrace()
+    sys.settrace(None)
+    try:
+        yield
+    finally:
+        sys.settrace(tracing)
 
 
 def code_file_of(filename: str) -> str:

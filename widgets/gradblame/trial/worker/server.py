@@ -30,8 +30,11 @@ _IMPORTED_AHEAD = (
     "torch._dynamo",
     "torch.fx.experimental.symbolic_shapes",
     "torch.profiler",
+    "torch.profiler._cupti_monitor",
     "torch._subclasses.schema_check_mode",
     "gradblame.source.shell",
+    "importlib.readers",
+    "multiprocessing.forkserver",
     "IPython.core.application",
     "IPython.core.completerlib",
     "IPython.core.magics",
@@ -73,6 +76,7 @@ def _work(folder: Path, replies: int) -> NoReturn:
     from gradblame.trial.worker.execution import run_job
     from gradblame.trial.worker.replay.sharing import Sharing
 
+    gc.enable()
     os.close(replies)
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):

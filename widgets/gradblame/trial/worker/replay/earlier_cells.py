@@ -36,6 +36,7 @@ from gradblame.source import Program, run_program
 from gradblame.source.program import CellFailure
 from gradblame.source.running import open_shell
 from gradblame.trial.outcome import ReplayLog
+from gradblame.trial.worker.line_tracer import untraced
 from gradblame.trial.worker.replay.effect_log import EffectLog
 from gradblame.trial.worker.replay.short_cuts import (
     LOOP_GUARD,
@@ -91,22 +92,33 @@ class EarlierCells:
             return
         if self._session is None:  # so that a later session can blame a line of these cells
             os.chdir(program.cwd)  # a session names files from where it starts
-            self._session = Session(deep=True, of_trial=True)
-            self._session.start()
+            with untraced():
+                self._session = Session(deep=True, of_trial=True)
+                self._session.start()
         with listening(self._creations), listening(self._limit):
             self._replay(program, program.earlier, program.replay.backward_calls)
 
     def finish(self, program: Program) -> None:
         """Run the rest of the program. Whatever it raises comes through."""
+        if program.kind != "cells":
+            run_program(program)
+            return
         if program.replay is None:
-            run_program(program, self._skipped.append)
+            for cell in program.cells:
+                self._open(program).run(cell)
             return
         shell = self._replay(program, len(program.cells) - 1, None)
         self.effects.begin(program.cells[-1].file, shell.user_ns, shell.remade_folders)
         shell.run(program.cells[-1])
 
+    def _open(self, program: Program) -> CellShell:
+        if self._shell is None:
+            with untraced():
+                self._shell = open_shell(program, self._skipped.append)
+        return self._shell
+
     def _replay(self, program: Program, end: int, backward_calls: int | None) -> CellShell:
-        shell = self._shell = self._shell or open_shell(program, self._skipped.append)
+        shell = self._open(program)
         vars(builtins)[LOOP_GUARD] = self._limit
         shell.also_skipped = ("timeit", "writefile")
         with nullcontext() if self._runs_commands else skipping_commands(shell.skip):
