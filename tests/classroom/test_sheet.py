@@ -106,8 +106,13 @@ def test_anomaly_mode_works_in_an_answer(kernel):
 
 
 def test_a_cell_that_never_ends_does_not_hang_the_kernel(kernel):
-    executed = attempt(kernel, "softplus", ("y += 1", "while True: pass"))
-    assert "was still running" in executed.text
+    kernel.run("from gradblame.course.check import LIMITS; from msgspec import structs")
+    kernel.run("usual = LIMITS.time; structs.force_setattr(LIMITS, 'time', usual / 5)")
+    try:
+        executed = attempt(kernel, "softplus", ("y += 1", "while True: pass"))
+    finally:
+        kernel.run("structs.force_setattr(LIMITS, 'time', usual)")
+    assert "was still running after 4 s" in executed.text
 
 
 def test_a_mistyped_name_lists_the_right_ones(kernel):

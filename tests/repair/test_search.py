@@ -14,13 +14,11 @@ from gradblame.model.site import Source
 from gradblame.repair import apply, find_fixes
 from gradblame.source import cells_program, load_program
 from gradblame.trial import Judge, Limits
-from gradblame.trial.judging import stop_rule
 from support.faults import CASES, rivals_only, search
-from support.trials import FIX, IMPORTS, PATIENT, TRAINING, edited, program
+from support.trials import FIX, IMPORTS, PATIENT, TRAINING, edited, program, short_comparisons
 
 # A small program's trial runs to its end. With this in its loop, it stops after the fault.
 LONG = "    for _ in range(1100): torch.ones(1)\n"
-short_trials = mock.patch.object(stop_rule, "USUAL", stop_rule.GLANCE)
 
 
 def search_as_if_slow(before):
@@ -86,7 +84,7 @@ def test_a_second_fault_is_fixed_too_and_half_way_steps_are_not_listed():
     assert not halves
 
 
-@short_trials
+@short_comparisons
 @rivals_only()
 def test_an_edit_is_not_recommended_if_a_later_fault_has_no_fix():
     text = TRAINING + LONG + "head(x.new_ones(4)).argsort().float().sum().backward()\n"
@@ -95,7 +93,7 @@ def test_an_edit_is_not_recommended_if_a_later_fault_has_no_fix():
     assert "later the program meets another: `cut-graph`" in fixes.candidates[0].objection
 
 
-@short_trials
+@short_comparisons
 @rivals_only()
 def test_a_fault_beyond_the_trial_is_fixed_too_and_a_change_is_not_called_verified():
     first = edited(TRAINING, {"hidden += 1": "hidden = hidden.detach()"})

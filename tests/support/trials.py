@@ -2,10 +2,12 @@
 
 import re
 from textwrap import dedent
+from unittest import mock
 
 from gradblame.model.site import Source
 from gradblame.source import cells_program
 from gradblame.trial import Judge, Limits
+from gradblame.trial.judging import stop_rule
 
 IMPORTS = "import numpy as np, torch; from torch import nn; import torch.nn.functional as F"
 PATIENT = Limits(time=600)
@@ -24,6 +26,13 @@ for step in range(12):
     optimizer.step()
 """
 FIX = {"hidden += 1": "hidden = hidden + 1"}
+
+# A decorator or a context manager, for a test that is not about the length of a comparison.
+short_comparisons = mock.patch.multiple(
+    stop_rule,
+    USUAL=stop_rule.GLANCE._replace(calls=20),
+    PATIENT=stop_rule.PATIENT._replace(calls=400),
+)
 
 
 def program(text):

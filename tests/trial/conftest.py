@@ -2,7 +2,6 @@ import sys
 
 import pytest
 
-from gradblame.trial.judging import stop_rule
 from gradblame.trial.process.trial import Trial
 from gradblame.trial.worker.isolation.routes import usable_routes
 
@@ -15,11 +14,6 @@ def route(request, monkeypatch):
         pytest.skip(f"this system has no {request.param}")
     monkeypatch.setenv("GRADBLAME_ISOLATION", request.param)
     return request.param
-
-
-@pytest.fixture
-def short_comparisons(monkeypatch):
-    monkeypatch.setattr(stop_rule, "USUAL", stop_rule.USUAL._replace(calls=20))
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """A verdict claims only what was run: late lines, dead lines, short programs, child processes."""
 
 import re
+from contextlib import nullcontext
 
 import pytest
 from msgspec.structs import replace
@@ -9,9 +10,18 @@ from gradblame.cancelling import CancelToken
 from gradblame.source import load_program
 from gradblame.trial import Judge, Limits
 from gradblame.trial import judge as judge_module
-from gradblame.trial.judging import stop_rule
 from support.command import write
-from support.trials import FIX, IMPORTS, PATIENT, TRAINING, check, edited, judged, program
+from support.trials import (
+    FIX,
+    IMPORTS,
+    PATIENT,
+    TRAINING,
+    check,
+    edited,
+    judged,
+    program,
+    short_comparisons,
+)
 
 ENDLESS = edited(TRAINING, {"range(12)": "range(10**9)"})
 STEP = "    optimizer.step()\n"
@@ -33,11 +43,10 @@ for epoch in range(10**9):
 
 
 @pytest.fixture(autouse=True)
-def small_budgets(request, monkeypatch):
-    """With these, only the wait for the edited lines takes a comparison to them."""
-    if "short_program" not in request.node.name:
-        monkeypatch.setattr(stop_rule, "USUAL", stop_rule.USUAL._replace(calls=20))
-        monkeypatch.setattr(stop_rule, "PATIENT", stop_rule.PATIENT._replace(calls=400))
+def shortened(request):
+    """So only the wait for the edited lines takes a comparison to them."""
+    with nullcontext() if "short_program" in request.node.name else short_comparisons:
+        yield
 
 
 def test_a_line_that_first_matters_in_the_second_epoch_is_waited_for():
@@ -161,6 +170,7 @@ def test_a_short_program_runs_to_its_end():
 
 def test_a_short_program_that_then_waits_for_ever_is_unchecked(monkeypatch):
     monkeypatch.setattr(judge_module, "_REFERENCES_PAUSE", 3.0)
+    monkeypatch.setattr("gradblame.trial.judging.hearing._EDITS_PAUSE", 3.0)
     for module in ("run", "trial"):
         monkeypatch.setattr(f"gradblame.trial.process.{module}.PATIENCE", 1)
     judgement = judged(TRAINING + "import time; time.sleep(10**6)", FIX, Limits())

@@ -77,7 +77,8 @@ def test_a_run_reports_progress_until_it_is_cancelled():
     assert outcome.problem == "The program was cancelled before it ended. It was at cell 2:11."
 
 
-def test_an_endless_edit_of_a_quick_program_is_stopped_without_a_limit():
+def test_an_endless_edit_of_a_quick_program_is_stopped_without_a_limit(monkeypatch):
+    monkeypatch.setattr("gradblame.trial.judging.hearing._EDITS_PAUSE", 1.0)
     judgement = judged(TRAINING, FIX | FOREVER, Limits())
     assert judgement.verdict == "unchecked"
     assert judgement.reason.startswith("The edited program was still running after")

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support.trials import FIX, TRAINING, check, edited, judged, verdict_of
+from support.trials import FIX, TRAINING, check, edited, judged, short_comparisons, verdict_of
 
 
 def test_no_optimizer():
@@ -72,7 +72,7 @@ def test_a_leftover_gradient_may_go_even_if_it_was_printed():
     )
 
 
-@pytest.mark.usefixtures("short_comparisons")
+@short_comparisons
 def test_buffers_are_compared():
     text = edited(
         TRAINING, {"= nn.Linear(3, 4),": "= nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4)),"}
@@ -164,7 +164,7 @@ WAYS_TO_TRAIN = {
 
 
 @pytest.mark.parametrize("text", WAYS_TO_TRAIN.values(), ids=WAYS_TO_TRAIN)
-@pytest.mark.usefixtures("short_comparisons")
+@short_comparisons
 def test_ways_to_train(text):
     check(text, (FIX, "verified"), ({"hidden += 1": "hidden = hidden + 1.25"}, "changed"))
 

@@ -4,7 +4,7 @@ import pytest
 
 from gradblame.model.judgement import Difference
 from gradblame.trial import Judge, Limits
-from support.trials import FIX, PATIENT, TRAINING, check, edited, judged, program
+from support.trials import FIX, PATIENT, TRAINING, check, edited, judged, program, short_comparisons
 
 STEP = "    optimizer.step()\n"
 # Here a difference in the last bit grows until the two models have nothing in common.
@@ -55,7 +55,7 @@ def test_what_the_program_saves_is_compared(tmp_path, monkeypatch):
     )
 
 
-@pytest.mark.usefixtures("short_comparisons")
+@short_comparisons
 @pytest.mark.parametrize(
     ("change", "line"),
     [
@@ -75,7 +75,7 @@ def test_an_edit_that_could_act_later_needs_the_whole_program(change, line):
     assert whole.is_whole
 
 
-@pytest.mark.usefixtures("short_comparisons")
+@short_comparisons
 def test_a_term_whose_weight_is_still_zero_could_act_later():
     total = "    weight = max(step - 50, 0)\n    loss = loss + weight * x.mean() * loss\n"
     text = edited(LONG, {"    optimizer.zero_grad()\n": f"    optimizer.zero_grad()\n{total}"})
@@ -87,7 +87,7 @@ def test_a_term_whose_weight_is_still_zero_could_act_later():
     )
 
 
-@pytest.mark.usefixtures("short_comparisons")
+@short_comparisons
 def test_an_edit_that_cannot_act_later_is_verified_early():
     said = "verified: Only the first 21 steps were compared."
     check(
@@ -98,7 +98,7 @@ def test_an_edit_that_cannot_act_later_is_verified_early():
     )
 
 
-@pytest.mark.usefixtures("short_comparisons")
+@short_comparisons
 def test_a_slow_machine_gives_the_same_judgement():
     quick, slow = (
         judged(edited(LONG, {"    x = ": f"    __import__('time').sleep({pause})\n    x = "}), FIX)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.trials import FIX, TRAINING, check, edited, judged
+from support.trials import FIX, TRAINING, check, edited, judged, short_comparisons
 
 
 def test_a_leaf_whose_gradient_nobody_uses_may_stop_requiring_it():
@@ -226,7 +226,7 @@ def test_a_match_says_that_a_hidden_write_stays_out_of_the_gradient():
 
 
 @pytest.mark.parametrize("steps", ["range(4)", "range(10**9)"])
-@pytest.mark.usefixtures("short_comparisons")
+@short_comparisons
 def test_weights_swapped_in_for_one_pass_may_be_restored_at_any_time_before_the_step(steps):
     restore, backward = "head.weight.data.copy_(kept)", "loss.backward()"
     swap = "kept = head.weight.data.clone(); head.weight.data.sign_(); loss = F"

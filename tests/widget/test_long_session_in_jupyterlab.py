@@ -37,6 +37,7 @@ BUILD = "model = Net()\noptimizer = torch.optim.Adam(model.parameters(), lr=1e-3
 TRAIN = """\
 for epoch in range(100):
     for x, y in zip(inputs.split(64), labels.split(64)):
+        torch.ones(1).expand(10**7)  # counts as much work, so that a comparison ends early
         loss = nn.functional.cross_entropy(model(x), y)
         optimizer.zero_grad()
         loss.backward()
