@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NBVAL := --nbval --nbval-current-env
 WORKERS ?= 2
-PYTEST := $(BIN)/pytest $(NBVAL) -n $(WORKERS) --dist loadscope
+# In the order of collection the short notebooks come last, so the workers end together.
+PYTEST := $(BIN)/pytest $(NBVAL) -n $(WORKERS) --dist loadscope --no-loadscope-reorder
 COLAB_NOTEBOOKS ?= notebooks
 OLD_TORCH ?= 2.6.0
 TORCH_TESTS ?= tests/engine tests/install/check_torch.py
@@ -103,8 +104,10 @@ $(LAB)/.ready: pyproject.toml | $(BIN)/python
 	$(LAB)/bin/python -m pip install -e ".[lab]" torch==2.13.0
 	touch $@
 
+# jsonschema runs without rfc3987-syntax, which adds two seconds to each start of pytest or Jupyter.
 $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e ".[test,lint]"
+	$(BIN)/python -m pip uninstall --quiet --yes rfc3987-syntax
 	touch $@
 
 $(VENV)/.real: $(VENV)/.test

@@ -1,5 +1,6 @@
 """Settings for the whole suite: how nbval compares the notebooks, and no skipping in CI."""
 
+import gc
 import os
 import signal
 import sys
@@ -37,6 +38,10 @@ def pytest_collectstart(collector):
         collector.skip_compare += PICTURES
         if sys.platform != "linux":  # the first trial warns that it cannot protect every file
             collector.skip_compare += ("stderr",)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would visit all the modules and all the tests
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
