@@ -104,10 +104,8 @@ $(LAB)/.ready: pyproject.toml | $(BIN)/python
 	$(LAB)/bin/python -m pip install -e ".[lab]" torch==2.13.0
 	touch $@
 
-# jsonschema runs without rfc3987-syntax, which adds two seconds to each start of pytest or Jupyter.
 $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e ".[test,lint]"
-	$(BIN)/python -m pip uninstall --quiet --yes rfc3987-syntax
 	touch $@
 
 $(VENV)/.real: $(VENV)/.test
