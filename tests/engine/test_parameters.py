@@ -282,12 +282,13 @@ torch.tensor(error).backward()
     assert [label.site.line for label in finding.labels] == [2, 3, 4]
 
 
-def test_a_cut_in_compiled_code_is_one_finding_for_the_weight_and_the_bias():
+def test_a_cut_in_compiled_code_is_reported_once_for_the_weight_and_the_bias():
     compiled = "torch.compile(lambda x: last(first(x).detach()), backend='aot_eager')"
     text = loop(start=f"whole = {compiled}").replace("last(first(x)).sum", "whole(x[None]).sum")
     diagnosis = run(text).diagnosis
-    assert [one.tensors for one in diagnosis.findings] == [("net.0.weight", "net.0.bias")]
-    assert diagnosis.warnings == ()
+    (reported,) = diagnosis.findings + diagnosis.warnings  # a warning where torch hides the ops
+    assert reported.tensors == ("net.0.weight", "net.0.bias")
+    assert "--eager" in reported.notes[-1]
 
 
 def test_a_loop_that_goes_on_without_its_step_is_a_stop():

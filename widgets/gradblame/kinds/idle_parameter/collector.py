@@ -116,10 +116,9 @@ class IdleParameterCollector(Collector):
         for (node, cancels), stopped in by_stop.items():
             place = self._logs.ops.origin_of(node).place
             module = names.of_module(place.module() if place.module else None)
-            site, op = (
-                self._logs.places.site(place, module),
-                display_name(place.call) or node.name(),
-            )
+            site = self._logs.places.site(place, module)
+            is_compiled = type(node).__name__ == private.COMPILED_NODE  # its call may be unseen
+            op = "torch.compile" if is_compiled else display_name(place.call) or node.name()
             sequence = private.sequence_of(node)
             self._logs.emit(GradientStops(tuple(stopped), site, op, cancels, sequence, snapshot))
 
