@@ -25,7 +25,7 @@ LINE = [Site("a.py", line) for line in range(10)]
 W, V = -1, -2
 NAMED = [
     LeafNamed(W, Tensor("net.w", (2,), "float32"), True),
-    LeafNamed(V, Tensor("net.v", (3,), "float32"), True),
+    LeafNamed(V, Tensor("net.v", (3,), "float32"), True, LINE[1]),
 ]
 STALE = "one of the variables needed for gradient computation has been modified by an inplace "
 STALE += "operation: [torch.FloatTensor [2]] is at version 1; expected version 0 instead."
@@ -78,7 +78,7 @@ def test_a_gradient_that_is_not_cleared_is_applied_twice():
 
 
 def test_a_separate_network_only_piles_up():
-    events = loop(W, V, between=[ParameterWaits(V, LINE[1])])
+    events = loop(W, V, between=[ParameterWaits(V)])
     assert summary(*events) == [("stray-gradient", "piles-up", 5)]
 
 
@@ -91,7 +91,7 @@ def test_a_separate_network_only_piles_up():
     ],
 )
 def test_a_parameter_of_a_trained_module_is_untrained_and_no_longer_stray(facts, cause):
-    events = loop(W, V, between=[ParameterWaits(V, LINE[1], peers=(W,), **facts)])
+    events = loop(W, V, between=[ParameterWaits(V, peers=(W,), **facts)])
     assert summary(*events) == [("untrained-parameter", cause, 1)]
 
 
@@ -99,14 +99,14 @@ def test_a_parameter_of_a_trained_module_is_untrained_and_no_longer_stray(facts,
     ("kind", "count"), [("stray-gradient", 1), ("untrained-parameter", 0), ("cut-graph", 1)]
 )
 def test_only_its_own_ignore_comment_silences_it(kind, count):
-    events = loop(W, V, between=[ParameterWaits(V, LINE[1], peers=(W,))])
+    events = loop(W, V, between=[ParameterWaits(V, peers=(W,))])
     assert len(findings(*events, text="\n" * 4 + f"# gradblame: ignore[{kind}]")) == count
 
 
 def test_an_old_optimizer_is_one_finding_and_not_three():
-    waits = ParameterWaits(V, LINE[3], is_newer_than_optimizers=True)
+    waits = ParameterWaits(V, is_newer_than_optimizers=True)
     events = loop(V, applied=(), without=(W,), between=[waits])
-    assert summary(*events) == [("untrained-parameter", "replaced", 3)]
+    assert summary(*events) == [("untrained-parameter", "replaced", 1)]
 
 
 def test_a_cut_counts_unless_the_parameter_is_a_moving_average():
