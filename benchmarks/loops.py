@@ -1,7 +1,8 @@
-"""The CPU time of two kinds of script under deep watching, as a multiple of their time unwatched.
+"""The CPU time of some scripts under deep watching, as a multiple of their time unwatched.
 
-One has many `.item()` calls, and its ratio must not grow with its length. The other acts in a
-simulator through NumPy, and never calls backward.
+One has many `.item()` calls, and its ratio must not grow with its length. The others act, as in a
+simulator, and never call backward. A function mode that does nothing shows the least that a look
+at each operation can cost.
 """
 
 import runpy
@@ -37,6 +38,24 @@ for _ in range(5000):
     action = policy(torch.from_numpy(state)).detach().numpy()
     state = np.tanh(state + np.tile(action, 2))
 """
+SAMPLING = """\
+state = torch.ones(4, 4)
+with torch.no_grad():
+    for _ in range(2000):
+        action = torch.distributions.Categorical(logits=policy(state)).sample()
+"""
+
+
+class EmptyMode(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        return func(*args, **kwargs) if kwargs else func(*args)
+
+
+WAYS = {
+    "deep": partial(gradblame.watch, deep=True),
+    "anomaly mode": partial(torch.autograd.set_detect_anomaly, True),
+    "empty mode": EmptyMode,
+}
 
 
 def seconds(path: Path, way) -> float:
@@ -50,16 +69,18 @@ def main() -> None:
     torch.set_num_threads(1)
     scripts = {f"{n} `.item()` calls in {50 * n:,} lines": EXPERIMENT * n for n in (6, 24, 96)}
     scripts["acting through NumPy"] = ACTING
-    print("| script | unwatched | deep |\n|---|---|---|")
+    scripts["sampling under `no_grad`"] = SAMPLING
+    print(f"| script | unwatched | {' | '.join(WAYS)} |\n|---|---|{'---|' * len(WAYS)}")
     with tempfile.TemporaryDirectory() as folder:
         for number, (name, text) in enumerate(scripts.items()):
             path = Path(folder, f"script{number}.py")
             path.write_text(START + text, encoding="utf-8")
-            plain, deep = (
+            plain, *others = (
                 min(seconds(path, way) for _ in range(ROUNDS))
-                for way in (nullcontext, partial(gradblame.watch, deep=True))
+                for way in (nullcontext, *WAYS.values())
             )
-            print(f"| {name} | {plain:.2f} s | {deep / plain:.1f}× |")
+            ratios = " | ".join(f"{other / plain:.1f}×" for other in others)
+            print(f"| {name} | {plain:.2f} s | {ratios} |")
 
 
 if __name__ == "__main__":
