@@ -11,7 +11,6 @@ from gradblame.trial.judging import phrases
 from gradblame.trial.judging.case import Case
 from gradblame.trial.judging.evidence import Evidence
 from gradblame.trial.judging.expectation import Expectation
-from gradblame.trial.judging.policy import constant_derivatives
 from gradblame.trial.outcome import Finished
 from gradblame.trial.trace import GradientTrace
 
@@ -395,8 +394,7 @@ class Rules:
             why = phrases.EXPLANATIONS[difference.type]
         lead = "The fault is gone" if self._has_passed_fault() else self._gone
         reason = f"{lead}, but the computation has changed: {self._first_clause()}."
-        remains = 0 < policy.constants <= constant_derivatives(self._edit.diagnosis)
-        return self._changed(reason, "" if remains else self._expectation.of_a_difference(), why)
+        return self._changed(reason, self._expectation.of_a_difference(), why)
 
     def _first_clause(self) -> str:
         """Return a clause on the difference that `Evidence.difference` types."""

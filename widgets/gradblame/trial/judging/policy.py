@@ -10,12 +10,6 @@ from gradblame.trial.judging.old_graph import GraphAges, writes_to_weights
 from gradblame.trial.outcome import Outcome
 
 
-def constant_derivatives(diagnosis: Diagnosis | None) -> int:
-    """Count the warnings of a derivative that a loss uses without its graph."""
-    warnings = diagnosis.warnings if diagnosis else ()
-    return sum(spec_of(one.kind).cause(one.cause).lacks_a_graph for one in warnings)
-
-
 class Policy:
     """Each attribute holds if it holds for any finding. `Judging` explains most of them."""
 
@@ -39,8 +33,7 @@ class Policy:
         }
         """Each type of difference that a right fix makes, with a clause that says why."""
         self.withholds_gradient = any(kind.withholds_gradient for kind in self._kinds)
-        self.constants = 0 if self.findings else constant_derivatives(control.diagnosis)
-        self.lacks_a_graph = self.constants > 0 or any(one.lacks_a_graph for one in self.causes)
+        self.lacks_a_graph = any(cause.lacks_a_graph for cause in self.causes)
         self.draws_weights = any(cause.draws_weights for cause in self.causes)
         graphs = control.diagnosis.graphs if control.diagnosis else ()
         drawn = [(one, None if one.graph is None else graphs[one.graph]) for one in self.findings]
