@@ -223,8 +223,7 @@ class IdleParameterRule(Rule):
         if step and use.updates in row:
             if link == "moves" and use.unmoved_steps >= ENOUGH_STEPS:
                 return _Reason("zero-rate" if step.rate == 0 else "too-small", step.site)
-            # A schedule can be meant to end near 0.
-            if link != "moves" and len(row) > max(ENOUGH_STEPS, use.updates / 100):
+            if link != "moves" and len(row) > ENOUGH_STEPS:
                 return _Reason("zero-rate", step.site)
         is_remade = use.updates and uses.used_once[use.made, use.name] >= ENOUGH_STEPS
         return _Reason("remade", use.made) if is_remade and most_updates == 1 else None
